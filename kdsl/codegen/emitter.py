@@ -1,6 +1,7 @@
 """Emits the body of a function: control flow, arithmetic, memory and checks. Host and device add their own ops."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,9 +16,11 @@ from kdsl.codegen.errors import ErrorSites, record_error
 from kdsl.codegen.halves import extend_half, round_to_half
 from kdsl.codegen.values import (
     I1,
+    I8,
     I64,
     Array,
     Native,
+    byte_offset,
     call,
     constant_global,
     element_pointer,
@@ -37,6 +40,7 @@ from kdsl.dialects.types import array_type, dtype_of, is_half, text_of
 
 Parts = Sequence[Native]
 LIKELY = (2000, 1)
+_WIDEST_ALIGNMENT = 64
 
 
 def emits(*kinds: type[Operation]) -> Callable[[Any], Any]:
@@ -224,6 +228,26 @@ class Emitter(ABC):
             self.b, self.elements(op.array), indices, stored_type(native_type(array_type(op.array).scalar))
         )
         return Array(data, array.shape[len(indices) :], array.strides[len(indices) :]).parts
+
+    @emits(kd.StridedOp)
+    def _strided(self, op: kd.StridedOp) -> Parts:
+        b, array, shape = self.b, self.elements(op.array), self.values(op.shape)
+        element = stored_type(native_type(array_type(op.array).scalar))
+        data = memory.address_of(b, array, self.values(op.indices), element)
+        for extent in shape:
+            data = b.select(b.icmp_signed("==", extent, I64(0)), array.data, data)
+        return Array(data, shape, self.values(op.strides)).parts
+
+    @emits(kd.ScratchOp)
+    def _scratch(self, op: kd.ScratchOp) -> Parts:
+        shape = [integer_of(extent) or 0 for extent in op.shape]
+        size = max(math.prod(shape) * array_type(op.result).dtype.itemsize, 1)
+        with self.b.goto_entry_block():
+            data = self.b.alloca(I8, size)
+            data.align = min(1 << (size - 1).bit_length(), _WIDEST_ALIGNMENT)
+            data = byte_offset(self.b, data, 0)
+        strides = [I64(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        return Array(data, list(map(I64, shape)), strides).parts
 
     @emits(kd.LoadOp)
     def _load(self, op: kd.LoadOp) -> Native:

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, i1, i64
+from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, IntegerType, LocationAttr, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from kdsl.dialects import kd, simd
@@ -225,6 +225,10 @@ class Builder:
     def strides(self, array: SSAValue) -> list[SSAValue]:
         axes = range(array_type(array).rank)
         return [self.arithmetic(kd.StrideOp, [array], i64, {"axis": _attribute(axis)}) for axis in axes]
+
+    def strided(self, array: SSAValue, indices: Values, shape: Values, strides: Values, type: Attribute) -> SSAValue:
+        sizes = DenseArrayBase.from_list(i32, [1, len(indices), len(shape), len(strides)])
+        return self.arithmetic(kd.StridedOp, [array, *indices, *shape, *strides], type, {"operandSegmentSizes": sizes})
 
     def load(self, array: SSAValue, indices: Sequence[Operand]) -> SSAValue:
         return self.create(kd.LoadOp, [array, *map(self.value, indices)], [array_type(array).scalar]).result

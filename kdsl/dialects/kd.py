@@ -7,6 +7,7 @@ from xdsl.dialects.utils import AbstractYieldOperation, parse_for_op_like, print
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
+    AttrSizedOperandSegments,
     IRDLOperation,
     VarConstraint,
     irdl_op_definition,
@@ -29,6 +30,10 @@ RARELY = "kd.rarely"
 """An attribute of an `scf.if` whose first branch is seldom taken."""
 BORDER = "kd.border"
 """An attribute of a loop over the few iterations at the edge of another, which are not worth optimising."""
+ACCURATE = "kd.accurate"
+"""An attribute of a loop whose floating-point sums must not lose more to rounding as it grows longer."""
+RESULT = "kd.result"
+"""An attribute of a `kd.alloc` whose memory the kernel may return."""
 
 
 def verify_access(op: Operation, array: SSAValue, rank: int, value: SSAValue) -> None:
@@ -84,8 +89,44 @@ class ViewOp(IRDLOperation):
 
 
 @irdl_op_definition
+class StridedOp(IRDLOperation):
+    """The memory from `array[indices]` on, under another shape and strides, and maybe as another dtype.
+
+    Its elements are all elements of `array`, or parts of them. If it has none, its address is that of `array`.
+    """
+
+    name = "kd.strided"
+    array = operand_def(ArrayType)
+    indices = var_operand_def(i64)
+    shape = var_operand_def(i64)
+    strides = var_operand_def(i64)
+    result = result_def(ArrayType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$array `[` $indices `]` `shape` `(` $shape `)` `strides` `(` $strides `)` attr-dict"
+        " `:` type($array) `->` type($result)"
+    )
+
+
+@irdl_op_definition
+class ScratchOp(IRDLOperation):
+    """An uninitialised array of constant shape, in C order, on the thread's stack until its block ends."""
+
+    name = "kd.scratch"
+    shape = var_operand_def(i64)
+    result = result_def(ArrayType)
+
+    assembly_format = "`(` $shape `)` attr-dict `:` type($result)"
+
+
+@irdl_op_definition
 class AllocOp(IRDLOperation):
-    """An uninitialised array in C order, which a `kd.free` in the same block releases. May raise MemoryError."""
+    """An uninitialised array in C order, whose extents are not negative. May raise MemoryError.
+
+    It lasts until a `kd.free`, or else until its call or its task ends, unless it is returned.
+    """
 
     name = "kd.alloc"
     shape = var_operand_def(i64)
@@ -96,10 +137,13 @@ class AllocOp(IRDLOperation):
 
 @irdl_op_definition
 class FreeOp(IRDLOperation):
+    """Releases the allocation in which `array` lies, if there is one and none of `kept` lies in it too."""
+
     name = "kd.free"
     array = operand_def(ArrayType)
+    kept = var_operand_def(ArrayType)
 
-    assembly_format = "$array attr-dict `:` type($array)"
+    assembly_format = "$array attr-dict `:` type($array) (`keeping` $kept^ `:` type($kept))?"
 
 
 @irdl_op_definition
@@ -333,6 +377,7 @@ class ErfcOp(IRDLOperation):
 
 
 SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, HypotOp, ErfcOp)
-_ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, AllocOp, FreeOp, LoadOp, StoreOp, UpdateOp]
+_ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, StridedOp, LoadOp, StoreOp, UpdateOp]
+_ARRAY_OPS += [ScratchOp, AllocOp, FreeOp]
 _CONTROL_OPS: list[type[Operation]] = [IndexOp, CheckOp, PrintOp, PollOp, AttemptOp, DeferOp, ParallelOp, YieldOp]
 KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, LookupOp, *SCALAR_OPS], [ArrayType])

@@ -48,6 +48,7 @@ class Layout(NamedTuple):
     unit_axis: int | None  # the last axis whose stride is one element
     same_as: int | None = None  # the position of the first earlier array with this address, dtype, shape and strides
     read_only: bool = False  # only ever set for an array that the kernel writes
+    extents: tuple[tuple[int, int], ...] = ()  # `(axis, extent)`, for the few that are worth a version of their own
 
 
 class Tier(IntEnum):

@@ -63,6 +63,22 @@ class Argument:
     position: int
 
 
+@dataclass(frozen=True)
+class ArrayResult:
+    """In a result: an array that is new, a view, or chosen at run time.
+
+    The kernel's function returns two values for it: the array, and its origin. That is twice the position in the packed
+    call of the argument in which it lies, or twice NEW_ARRAY; plus one if it is a view rather than that array itself.
+    """
+
+    dtype: np.dtype[Any]
+    ndim: int
+    read_only: bool = False
+
+
+NEW_ARRAY = -1
+
+
 class Choice:
     """In a result, the kind of a record that stands for one of its later fields. Its first field says which."""
 
@@ -107,7 +123,7 @@ class Record:
     fields: tuple["Spec", ...]
 
 
-Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | Argument | Record
+Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | Argument | ArrayResult | Record
 Signature: TypeAlias = tuple[Spec, ...]
 """One spec for each parameter, in order, with defaults applied. `*args` is a tuple and `**kwargs` a dict."""
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import kdsl
 
-TARGETS = ("cpu", "sim")
+TARGETS = tuple(os.environ.get("KDSL_TEST_TARGETS", "cpu,sim").split(","))
 
 
 def whole(*shape, dtype=np.float64, low=-8, high=9, seed=0):
