@@ -13,7 +13,7 @@ from kdsl.interface.program import Layout, Target, Tier
 from kdsl.lowering.pipeline import LEVELS
 from kdsl.lowering.versions import Request
 from kdsl.native.machine import cpu_machine, gpu_machine
-from kdsl.native.processor import Processor
+from kdsl.native.processor import Gpu, Processor
 
 
 class Lowered:
@@ -64,7 +64,9 @@ class Lowered:
 
     @cached_property
     def _scheduled(self) -> ModuleOp:
-        return self._program.scheduled(self._request, None if self._device else Processor.of(self._host))
+        return self._program.scheduled(
+            self._request, Gpu.of(self._device) if self._device else Processor.of(self._host)
+        )
 
     @cached_property
     def _split(self) -> ModuleOp:

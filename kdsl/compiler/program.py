@@ -21,7 +21,7 @@ from kdsl.interface.signature import ArraySpec, Signature
 from kdsl.lowering import pipeline
 from kdsl.lowering.versions import Request, written_positions
 from kdsl.native.machine import gpu_machine, host_machine
-from kdsl.native.processor import Processor
+from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.driver import apply_rewrites
 from kdsl.rewrites.simplify import prune
 from kdsl.runtime.arguments import accept_captured
@@ -48,13 +48,15 @@ class TracedProgram:
     def written(self) -> frozenset[int]:
         return written_positions(kernel_of(self.loops))
 
-    def scheduled(self, request: Request, processor: Processor | None) -> ModuleOp:
+    def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
         with deep_recursion():
             return _lowered("scheduled", self.loops.clone(), lambda it: pipeline.to_scheduled(it, request, processor))
 
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
         host = host_machine()
-        module = self.scheduled(Request(layouts, [tier]), Processor.of(host) if target == "cpu" else None)
+        module = self.scheduled(
+            Request(layouts, [tier]), Processor.of(host) if target == "cpu" else Gpu.of(gpu_machine(arch))
+        )
         with deep_recursion():
             code = emit_module(split(module, target))
         device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device

@@ -16,6 +16,9 @@ from xdsl.traits import MemoryReadEffect, Pure, RecursiveMemoryEffect
 
 from kdsl.dialects.types import ArrayType
 
+RESIDENT_BLOCKS = "launch.resident_blocks"
+"""An attribute of a `gpu.func`, from its `launch.grid`."""
+
 
 @irdl_op_definition
 class TasksOp(IRDLOperation):
@@ -45,15 +48,23 @@ class RunTasksOp(IRDLOperation):
 
 @irdl_op_definition
 class GridOp(IRDLOperation):
-    """Runs its body on each thread of a GPU grid, with `(thread, threads)`. There is at least one block."""
+    """Runs its body on each thread of a GPU grid, with `(block, thread, blocks)`. There is at least one block.
+
+    Unless `resident_blocks` is 0, a thread gets so few registers that as many blocks fit a multiprocessor.
+    """
 
     name = "launch.grid"
     blocks = operand_def(i64)
+    shared_bytes = operand_def(i64)
     block_size = prop_def(IntegerAttr[I64])
+    resident_blocks = prop_def(IntegerAttr[I64])
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = "$blocks `blocks` `of` $block_size attr-dict-with-keyword $body"
+    assembly_format = (
+        "$blocks `blocks` `of` $block_size `shared` $shared_bytes `resident` $resident_blocks"
+        " attr-dict-with-keyword $body"
+    )
 
 
 @irdl_op_definition

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, func, gpu
-from xdsl.dialects.builtin import IndexType, ModuleOp, StringAttr, SymbolRefAttr, i64
+from xdsl.dialects.builtin import IndexType, ModuleOp, StringAttr, SymbolRefAttr, i32, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from kdsl.dialects import launch
+from kdsl.dialects import device, launch
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import function_of, functions_of
 from kdsl.dialects.locations import identifier
-from kdsl.dialects.structure import captured_by, replace
+from kdsl.dialects.structure import Failing, captured_by, replace
 from kdsl.dialects.types import ArrayType
 
 DEVICE_MODULE = "device"
@@ -69,15 +69,41 @@ def _outline_grid(op: launch.GridOp, host: func.FuncOp, name: str) -> gpu.FuncOp
         b.op("index_cast", b.create(query, (), [IndexType()], dimension=x).results[0], to=i64)
         for query in (gpu.ThreadIdOp, gpu.BlockIdOp, gpu.GridDimOp)
     )
-    copier.inline(op.body.block, [b.add(b.mul(own_block, size), thread), b.mul(blocks, size)])
+    copier.inline(op.body.block, [own_block, thread, blocks])
     b.create(gpu.ReturnOp)
+    _add_roll_calls(block)
     function = gpu.FuncOp(name, (block.arg_types, ()), Region(block), kernel=True, known_block_size=(size, 1, 1))
     function.location = op.location
+    if op.resident_blocks.value.data:
+        function.attributes[launch.RESIDENT_BLOCKS] = op.resident_blocks
     b = Builder.before(op)
     ones = [b.constant(1)] * 2
     symbol = SymbolRefAttr(DEVICE_MODULE, [name])
-    call = gpu.LaunchFuncOp(symbol, [op.blocks, *ones], [b.constant(size), *ones], kernelOperands=parameters)
+    call = gpu.LaunchFuncOp(
+        symbol,
+        [op.blocks, *ones],
+        [b.constant(size), *ones],
+        kernelOperands=parameters,
+        dynamicSharedMemorySize=b.op("trunci", op.shared_bytes, to=i32),
+    )
     call.location = op.location
     b.insert(call)
     replace(op)
     return function
+
+
+def _add_roll_calls(body: Block) -> None:
+    """A thread whose check fails leaves. Those that would wait for it, or use what it did not make, then leave too."""
+    ops = list(body.walk())
+    if not any(isinstance(op, Failing) for op in ops):
+        return
+    called: tuple[Block | None, SSAValue | None] | None = None  # the last roll call, while nobody can have left since
+    for op in ops:
+        if isinstance(op, device.BarrierOp):
+            Builder.before(op).create(device.BlockRollCallOp)
+            replace(op)
+        elif isinstance(op, device.WarpOp) and called != (op.parent, members := getattr(op, "members", None)):
+            b, called = Builder.before(op), (op.parent, members)
+            b.create(device.WarpRollCallOp, [members or b.constant(-1, i32)])
+        elif op.regions or isinstance(op, Failing):
+            called = None

@@ -13,12 +13,12 @@ from kdsl.lowering.entry import add_packed_entry
 from kdsl.lowering.outline import outline_launches
 from kdsl.lowering.races import refuse_visible_races
 from kdsl.lowering.versions import Request, schedule_versions
-from kdsl.native.processor import Processor
+from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.borders import peel_borders
 from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import fuse_multiply_adds, inline_math, reduce_powers
-from kdsl.rewrites.gpu_schedule import map_to_grids
+from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
@@ -37,8 +37,7 @@ def to_loops(module: ModuleOp) -> None:
         simplify(kernel)
 
 
-def to_scheduled(module: ModuleOp, request: Request, processor: Processor | None) -> None:
-    """`processor` is None for a GPU."""
+def to_scheduled(module: ModuleOp, request: Request, processor: Processor | Gpu) -> None:
     schedule = _schedule
     if UNOPTIMISED in kernel_of(module).attributes:
         request, schedule = Request(request.layouts, [Tier.GENERAL]), _run_in_order
@@ -47,29 +46,30 @@ def to_scheduled(module: ModuleOp, request: Request, processor: Processor | None
         insert_polls(function)
 
 
-def _run_in_order(version: func.FuncOp, prover: Prover, processor: Processor | None) -> None:
+def _run_in_order(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> None:
     make_serial(version)
     inline_math(version)
-    if processor is None:
-        map_to_grids(version)
+    if isinstance(processor, Gpu):
+        map_to_grids(version, prover, processor)
 
 
-def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | None) -> None:
+def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> None:
     """Takes one version, from which every check that can be proved is gone."""
+    on_cpu = isinstance(processor, Processor)
     prover = prover.renamed(simplify(version))  # indices that were checked apart are now the same value
-    hoist_invariants(version, prover, from_parallel=processor is not None)  # on a GPU it would break up the nest
-    if processor and peel_borders(version, prover):
+    hoist_invariants(version, prover, from_parallel=on_cpu)  # on a GPU it would break up the nest
+    if on_cpu and peel_borders(version, prover):
         prover = prover.renamed(simplify(version))
     settle_parallelism(version, prover)  # after both: a loop needs plain indices, and no check, to be proved parallel
     narrow_integers(version, prover.intervals)
     prover = prover.renamed(forward_stores(version))
-    if STRICT not in version.attributes and (processor is None or processor.has_fma):
+    if STRICT not in version.attributes and (isinstance(processor, Gpu) or processor.has_fma):
         fuse_multiply_adds(version)  # before the math library is inlined, which says itself what is fused
         erase_unused(version)
-    if processor:
+    if isinstance(processor, Processor):
         schedule_for_cpu(version, prover, processor)
     else:
-        map_to_grids(version)
+        map_to_grids(version, prover, processor)
     inline_math(version)  # what is left: the vectoriser has inlined what it needs
     make_serial(version)  # what went neither to lanes nor to threads
     erase_unused(version)

@@ -83,4 +83,5 @@ def gpu_machine(arch: str | None) -> Machine:
     known = [f"sm_{capability}" for capability in KNOWN_CAPABILITIES]
     if arch is not None and arch.rstrip("af") not in known:
         raise ValueError(f"arch for a GPU is one of {', '.join(known)}; not {arch!r}")
-    return Machine(NVPTX_TRIPLE, arch or "sm_80")
+    # Shuffles need PTX 6, and LLVM would take the oldest PTX that has the architecture.
+    return Machine(NVPTX_TRIPLE, arch or "sm_80", "+ptx60" if arch in known[: known.index("sm_70")] else "")

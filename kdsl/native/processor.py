@@ -22,3 +22,20 @@ class Processor:
             return Processor(512, 32, has_fma=True, has_masked_memory=True, converts_int64=True)
         avx2 = "+avx2" in features
         return Processor(256 if avx2 else 128, 16, "+fma" in features, has_masked_memory=avx2, converts_int64=False)
+
+
+_SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capability: int  # 90 for sm_90
+
+    @staticmethod
+    def of(machine: Machine) -> "Gpu":
+        return Gpu(int(machine.cpu.removeprefix("sm_").rstrip("af")))
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that a block can have."""
+        return 1024 * _SHARED_KIB.get(self.capability, 48 if self.capability < 70 else 99)

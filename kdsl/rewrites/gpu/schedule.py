@@ -7,22 +7,26 @@ from xdsl.dialects import func
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from kdsl.analysis.memory import Aliasing
+from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd, launch
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
+from kdsl.dialects.functions import STRICT
 from kdsl.dialects.structure import Access, blocks_of, body_ops, replace
 from kdsl.dialects.types import ArrayType, dtype_of
+from kdsl.native.processor import Gpu
 from kdsl.rewrites.collapse import collapse, sole_inner_loop
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.gpu.grids import MOST_BLOCKS, launch_grid
+from kdsl.rewrites.gpu.nests import Nest, Strategy
 
 _BLOCK_SIZE = 256
-_MOST_BLOCKS = (1 << 31) - 1
 _MOST_REDUCING_BLOCKS = 1024  # each of their threads leaves a partial result
 _SLOT_BYTES = 8
 
 
-def map_to_grids(function: func.FuncOp) -> None:
-    _Mapper(function).map_block(function.body.block)
+def map_to_grids(function: func.FuncOp, prover: Prover, gpu: Gpu) -> None:
+    _Mapper(function, prover, gpu).map_block(function.body.block)
 
 
 def _contains(op: Operation, kind: type[Operation] | UnionType) -> bool:
@@ -30,8 +34,9 @@ def _contains(op: Operation, kind: type[Operation] | UnionType) -> bool:
 
 
 class _Mapper:
-    def __init__(self, function: func.FuncOp) -> None:
-        self._aliasing = Aliasing(function)
+    def __init__(self, function: func.FuncOp, prover: Prover, gpu: Gpu) -> None:
+        self._aliasing, self._prover, self._strict = Aliasing(function), prover, STRICT in function.attributes
+        self._gpu = gpu
 
     def map_block(self, block: Block) -> None:
         serial: list[Operation] = []  # from the first op that needs the device, up to the next that needs the host
@@ -51,11 +56,9 @@ class _Mapper:
             for block in blocks_of(op):
                 self.map_block(block)
             return
-        while inner := sole_inner_loop(op, self._aliasing):
-            op = collapse(op, inner)
         b = Builder.before(op)
-        nonempty = b.op("slt", op.lb, op.ub)
-        replace(op, b.if_(nonempty, lambda: _spread(b, op), lambda: op.iter_args))
+        nest = Nest(b, op, self._prover, self._aliasing, self._strict, self._gpu, _STRATEGIES)
+        replace(op, b.if_(b.op("slt", op.lb, op.ub), nest.map, lambda: op.iter_args))
 
     def _run_on_one_thread(self, ops: list[Operation]) -> None:
         while ops and not _contains(ops[-1], Access):
@@ -80,9 +83,22 @@ class _Mapper:
             op.erase()
 
 
+def _flatten(nest: Nest) -> Values:
+    b, loop = nest.b, nest.loop
+    loop = Copier(b).copy_loop(loop, loop.lb, loop.ub, loop.iter_args, parallel=True)  # type: ignore[assignment]
+    while inner := sole_inner_loop(loop, nest.aliasing):
+        loop = collapse(loop, inner)
+    results = b.if_(b.op("slt", loop.lb, loop.ub), lambda: _spread(b, loop), lambda: loop.iter_args)
+    replace(loop, results)
+    return results
+
+
+_STRATEGIES: tuple[Strategy, ...] = (_flatten,)
+
+
 def _spread(b: Builder, loop: kd.ParallelOp) -> Values:
     count, combiners = b.sub(loop.ub, loop.lb), Combiner.of(loop)
-    blocks = b.op("minui", b.ceil_div(count, _BLOCK_SIZE), _MOST_REDUCING_BLOCKS if combiners else _MOST_BLOCKS)
+    blocks = b.op("minui", b.ceil_div(count, _BLOCK_SIZE), _MOST_REDUCING_BLOCKS if combiners else MOST_BLOCKS)
     types, most_threads = loop.result_types, _MOST_REDUCING_BLOCKS * _BLOCK_SIZE
     by_thread = _slots(b, types, 0, most_threads)
     by_lane = _slots(b, types, len(types) * most_threads, _BLOCK_SIZE)
@@ -123,7 +139,9 @@ def _spread(b: Builder, loop: kd.ParallelOp) -> Values:
 
 
 def _grid(b: Builder, blocks: SSAValue, size: int, body: Callable[[SSAValue, SSAValue], object]) -> None:
-    b.create(launch.GridOp, [blocks], (), [b.apart(("thread", "threads"), body)], block_size=size)
+    launch_grid(
+        b, blocks, size, lambda grid: body(b.add(b.mul(grid.block, size), grid.thread), b.mul(grid.blocks, size))
+    )
 
 
 def _slots(b: Builder, types: Sequence[Attribute], first: int, length: int) -> list[SSAValue]:

@@ -1,0 +1,1 @@
+"""The GPU scheduler: from parallel loops to grids of threads."""
