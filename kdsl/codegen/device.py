@@ -11,8 +11,9 @@ from xdsl.ir import Attribute, Block
 
 from kdsl.codegen import memory
 from kdsl.codegen.arithmetic import emit_arithmetic, emit_update
-from kdsl.codegen.emitter import Emitter, Parts, emits
+from kdsl.codegen.emitter import Parts, emits
 from kdsl.codegen.errors import ErrorSites
+from kdsl.codegen.tiles import TileEmitter
 from kdsl.codegen.values import (
     I1,
     I8,
@@ -90,7 +91,7 @@ def _generic(b: Native, parts: Parts) -> list[Native]:
     return [b.addrspacecast(part, POINTER) if getattr(part.type, "addrspace", 0) else part for part in parts]
 
 
-class _DeviceEmitter(Emitter):
+class _DeviceEmitter(TileEmitter):
     pointer = GLOBAL_POINTER
 
     def emit_block(self, block: Block, arguments: Parts = ()) -> Parts:
