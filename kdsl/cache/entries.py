@@ -12,10 +12,11 @@ from kdsl.cache.descriptions import NoFingerprint
 from kdsl.cache.survey import Survey
 from kdsl.interface.dtypes import dtype_named, is_supported
 from kdsl.interface.program import Binary
-from kdsl.interface.signature import Argument, ArraySpec, Constant, Record, ScalarSpec, Shell
+from kdsl.interface.signature import Argument, ArrayResult, ArraySpec, Constant, Record, ScalarSpec, Shell
 
 _COMPOSITES: dict[str, Any] = {
-    kind.__name__: kind for kind in (Argument, ArraySpec, Constant, Record, ScalarSpec, Shell, range, slice)
+    kind.__name__: kind
+    for kind in (Argument, ArrayResult, ArraySpec, Constant, Record, ScalarSpec, Shell, range, slice)
 }
 
 
@@ -25,16 +26,17 @@ class Outline(NamedTuple):
     written: frozenset[int]
     result: Any
     exceptions: Mapping[str, type[BaseException]]
+    broadcasts: bool
 
 
 def write_outline(outline: Outline, survey: Survey) -> bytes:
-    parts = tuple(sorted(outline.written)), outline.result, tuple(outline.exceptions.items())
+    parts = tuple(sorted(outline.written)), outline.result, tuple(outline.exceptions.items()), outline.broadcasts
     return json.dumps(_encode(parts, survey)).encode()
 
 
 def read_outline(content: bytes, survey: Survey) -> Outline:
-    written, result, exceptions = _decode(json.loads(content), survey)
-    return Outline(frozenset(written), result, dict(exceptions))
+    written, result, exceptions, broadcasts = _decode(json.loads(content), survey)
+    return Outline(frozenset(written), result, dict(exceptions), broadcasts)
 
 
 def write_binary(binary: Binary) -> bytes:

@@ -54,14 +54,14 @@ class CachedProgram:
         if (outline := self._look_up()) is None:
             traced = self._traced = self._trace_and_keep()
             self.captured, self.reads, outline = traced.captured, traced.reads, _outline(traced)
-        self.written, self.result, self.exceptions = outline
+        self.written, self.result, self.exceptions, self.broadcasts = outline
 
     def traced(self) -> Traced:
         """The compiler's own program. After a hit, it is traced now."""
         if self._traced is None:
             traced = self._trace_and_keep()
             same_arrays = list(map(id, traced.captured)) == list(map(id, self.captured))
-            if not same_arrays or _outline(traced) != (self.written, self.result, self.exceptions):
+            if not same_arrays or _outline(traced) != _outline(self):
                 self._fingerprint = None
                 raise CompileError(
                     f"Something that `{self._function.__qualname__}` uses has changed since its first call, in a way "
@@ -136,7 +136,7 @@ class CachedProgram:
 
 
 def _outline(program: Program) -> Outline:
-    return Outline(program.written, program.result, program.exceptions)
+    return Outline(program.written, program.result, program.exceptions, program.broadcasts)
 
 
 def _read_routes(key: str) -> list[Any]:

@@ -1,7 +1,7 @@
 """The host's functions as LLVM IR.
 
-Each takes the call's context (the error record, then the handle), its arguments' parts and a place for its results,
-and returns a `Status`.
+Each takes the call's context (the error record, then the handle), the list of `blocks` that it may add to, its
+arguments' parts and a place for its results, and returns a `Status`.
 """
 
 import ctypes
@@ -12,11 +12,13 @@ from llvmlite import ir
 from xdsl.dialects import func, gpu
 from xdsl.ir import SSAValue
 
-from kdsl.codegen import memory
+from kdsl.codegen import blocks, memory
 from kdsl.codegen.arithmetic import emit_update
+from kdsl.codegen.blocks import call_words
 from kdsl.codegen.emitter import LIKELY, Emitter, Parts, emits
 from kdsl.codegen.errors import RECORD_BYTES, ErrorSites
 from kdsl.codegen.values import (
+    I1,
     I32,
     I64,
     POINTER,
@@ -30,14 +32,32 @@ from kdsl.codegen.values import (
 )
 from kdsl.dialects import kd, launch, packed
 from kdsl.dialects.types import array_type, text_of
-from kdsl.interface.abi import OBJECT_HEADER_BYTES, POLL, PRINT, RUN_TASKS, TICK, DLTensor, PackedValue, Status, Tag
+from kdsl.interface.abi import (
+    MAX_ERROR_VALUES,
+    OBJECT_HEADER_BYTES,
+    OUT_OF_MEMORY,
+    POLL,
+    PRINT,
+    RUN_TASKS,
+    TICK,
+    Block,
+    DLTensor,
+    PackedValue,
+    Status,
+    Tag,
+)
+from kdsl.interface.signature import MAX_EXTENT
 
 _PACKED_BYTES = ctypes.sizeof(PackedValue)
+_ALLOCATES = "kdsl_allocates"
+_MOST_BYTES = 1 << 62
 
 
 def declare(module: Native, function: func.FuncOp) -> Native:
     types = [type for argument in function.args for type in part_types(argument.type)]
-    declared = ir.Function(module, ir.FunctionType(I32, [POINTER, *types, POINTER]), f"kdsl.{function.sym_name.data}")
+    declared = ir.Function(
+        module, ir.FunctionType(I32, [POINTER, POINTER, *types, POINTER]), f"kdsl.{function.sym_name.data}"
+    )
     declared.linkage = "internal"
     declared.attributes.add("nounwind")
     # Each has one caller. But inlining marks every launch's stack slots at every exit, which grows quadratically.
@@ -46,17 +66,34 @@ def declare(module: Native, function: func.FuncOp) -> Native:
     return declared
 
 
-def emit_packed_function(module: Native, name: str, entry: Native, sites: ErrorSites) -> None:
+def emit_packed_function(module: Native, name: str, entry: Native, sites: ErrorSites, *, on_gpu: bool) -> None:
     """The function that callers see: it makes the context, runs `entry`, and reports its error."""
     function = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I32, POINTER]), name)
     b, (handle, arguments, count, result) = ir.IRBuilder(function.append_basic_block("entry")), function.args
     context = byte_offset(b, b.alloca(I64, RECORD_BYTES // 8 + 1), 0)
     b.store(I64(0), context)
     b.store(handle, byte_offset(b, context, RECORD_BYTES))
-    status = b.call(entry, [context, arguments, b.sext(count, I64), result, POINTER(None)])
+    status = _call_outermost(b, entry, context, [arguments, b.sext(count, I64), result], handle if on_gpu else I64(0))
     with b.if_then(b.icmp_signed("==", status, I32(Status.FAILED.value)), likely=False):
         sites.report(b, context)
     b.ret(status)
+
+
+def _call_outermost(b: Native, callee: Native, context: Native, arguments: Parts, handle: Native) -> Native:
+    """Call a function without results, and then free what it has left allocated."""
+    head = byte_offset(b, b.alloca(I64), 0)
+    b.store(I64(0), head)
+    status = b.call(callee, [context, head, *arguments, POINTER(None)])
+    if _ALLOCATES in vars(b.module):
+        call_words(b, blocks.release_all, head, handle)
+    return status
+
+
+def new_module(*, allocates: bool) -> Native:
+    module = ir.Module("host", context=ir.Context())
+    if allocates:
+        vars(module)[_ALLOCATES] = True
+    return module
 
 
 class HostEmitter(Emitter):
@@ -65,26 +102,21 @@ class HostEmitter(Emitter):
     def __init__(self, function: Native, sites: ErrorSites, functions: Mapping[str, Native]) -> None:
         super().__init__(function, sites, function.args[0])
         self._functions = functions
-        self._allocated: list[Native] = []
+        self.blocks = function.args[1]
         self._last_tick: Native | None = None
 
     def emit_function(self, function: func.FuncOp) -> None:
-        _, *arguments, results = self.b.function.args
+        _, _, *arguments, results = self.b.function.args
         self.b.branch(body := self.b.append_basic_block())  # the entry block is for stack slots alone
         self.b.position_at_end(body)
         self.put(self.emit_block(function.body.block, arguments), results)
         self.b.ret(I32(Status.OK.value))
 
     def leave_with_error(self) -> None:
-        self._leave(I32(Status.FAILED.value))
-
-    def _leave(self, status: Native) -> None:
-        for data in self._allocated:
-            call(self.b, "free", ir.VoidType(), data)
-        self.b.ret(status)
+        self.b.ret(I32(Status.FAILED.value))
 
     def _pass_on(self, status: Native) -> None:
-        self.leave_unless(self.b.icmp_signed("==", status, I32(Status.OK.value)), lambda: self._leave(status))
+        self.leave_unless(self.b.icmp_signed("==", status, I32(Status.OK.value)), lambda: self.b.ret(status))
 
     def slots(self, count: int) -> Native:
         """Stack memory for `count` values of up to 8 bytes."""
@@ -103,7 +135,8 @@ class HostEmitter(Emitter):
         """The status, and the results."""
         types, callee = self.types(results), self._functions[op.callee.string_value()]
         slots = self.slots(len(types))
-        return self.b.call(callee, [self.record, *self.values(op.operands), slots]), _take(self.b, slots, types)
+        status = self.b.call(callee, [self.record, self.blocks, *self.values(op.operands), slots])
+        return status, _take(self.b, slots, types)
 
     @emits(func.CallOp)
     def _call(self, op: func.CallOp) -> Parts:
@@ -131,7 +164,7 @@ class HostEmitter(Emitter):
         task.linkage = "internal"
         b, (closure, first, last) = ir.IRBuilder(task.append_basic_block()), task.args
         context, *captured = _take(b, closure, [part.type for part in parts])
-        b.ret(b.call(callee, [context, first, last, *captured, POINTER(None)]))
+        b.ret(_call_outermost(b, callee, context, [first, last, *captured], I64(0)))
         closure = self.put(parts, self.slots(len(parts)))
         start = self.b.bitcast(task, POINTER)
         self._pass_on(call(self.b, RUN_TASKS, I32, start, closure, *self.values([op.count, op.work])))
@@ -165,23 +198,36 @@ class HostEmitter(Emitter):
         old = memory.load(self.b, array, indices, native_type(array_type(op.array).scalar))
         memory.store(self.b, emit_update(self.b, op.combiner.data, old, value), array, indices)
 
+    def handle(self) -> Native:
+        return I64(0)
+
+    def allocate(self, op: kd.AllocOp, size: Native) -> Native:
+        """Put a new block at the head of the list. Gives 0, or OUT_OF_MEMORY."""
+        return call_words(self.b, blocks.allocate_on_host, self.blocks, size)
+
     @emits(kd.AllocOp)
-    def _allocate(self, op: kd.AllocOp) -> Parts:
-        b, shape = self.b, self.values(op.shape)
+    def _alloc(self, op: kd.AllocOp) -> Parts:
+        b, shape, dtype = self.b, self.values(op.shape), array_type(op.result).dtype
         *strides, count = _c_strides(b, shape)
-        size = b.mul(count, I64(array_type(op.result).dtype.itemsize))
-        data = call(b, "malloc", POINTER, b.or_(size, I64(1)))  # for no bytes at all, it may return null
-        self.fail_unless(
-            b.icmp_unsigned("!=", data, POINTER(None)), op, "MemoryError", "cannot allocate {} bytes", size
-        )
-        self._allocated.append(data)
-        return Array(data, shape, strides).parts
+        arms = lambda: [self.allocate(op, b.mul(count, I64(dtype.itemsize)))], lambda: [I64(OUT_OF_MEMORY)]
+        (status,) = self.choose(_is_addressable(b, shape, dtype.itemsize), arms, LIKELY)
+        shown = shape[:MAX_ERROR_VALUES]
+        extents = ", ".join(["{}"] * len(shown) + ["..."] * (len(shape) > len(shown))) + "," * (len(shape) == 1)
+        message = f"Unable to allocate an array with shape ({extents}) and data type {dtype}"
+        self.fail_unless(b.icmp_signed("==", status, I64(0)), op, "MemoryError", message, *shown)
+        return Array(self.field(b.load(self.blocks, typ=POINTER), Block.start, POINTER), shape, strides).parts
 
     @emits(kd.FreeOp)
     def _free(self, op: kd.FreeOp) -> None:
-        data = self.array(op.array).data
-        self._allocated = [other for other in self._allocated if other is not data]
-        call(self.b, "free", ir.VoidType(), data)
+        b = self.b
+        block, *kept = (call_words(b, blocks.find, self.blocks, self.array(array).data) for array in op.operands)
+        for other in kept:
+            block = b.select(b.icmp_unsigned("==", block, other), I64(0), block)
+        call_words(b, blocks.release, self.blocks, block, self.handle())
+
+    @emits(packed.HandOverOp)
+    def _hand_over(self, op: packed.HandOverOp) -> Native:
+        return call_words(self.b, blocks.hand_over, self.blocks, self.array(op.array).data)
 
     def _slot(self, op: packed.SlotQuery | packed.PutOp) -> Native:
         return byte_offset(self.b, self.value(op.values), op.position.value.data * _PACKED_BYTES)
@@ -245,3 +291,13 @@ def _c_strides(b: Native, shape: Parts) -> list[Native]:
     for extent in reversed(shape):
         sizes.insert(0, b.mul(sizes[0], extent))
     return [*sizes[1:], sizes[0]]
+
+
+def _is_addressable(b: Native, shape: Parts, itemsize: int) -> Native:
+    """Whether the size and the strides can be computed, even those of an empty array."""
+    holds, size = I1(1), I64(itemsize)
+    for extent in shape:
+        product = b.umul_with_overflow(size, b.select(b.icmp_unsigned("==", extent, I64(0)), I64(1), extent))
+        size, wrapped = b.extract_value(product, 0), b.extract_value(product, 1)
+        holds = b.and_(holds, b.and_(b.icmp_unsigned("<=", extent, I64(MAX_EXTENT)), b.not_(wrapped)))
+    return b.and_(holds, b.icmp_unsigned("<=", size, I64(_MOST_BYTES)))

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from kdsl.codegen import memory
+from kdsl.codegen.blocks import allocate_on_device, call_words
 from kdsl.codegen.device import can_fail, parameter_order
 from kdsl.codegen.emitter import Parts, emits
 from kdsl.codegen.errors import RECORD_BYTES, ErrorSites
@@ -25,9 +26,10 @@ from kdsl.codegen.values import (
     stored_type,
     to_stored,
 )
-from kdsl.dialects import launch
+from kdsl.dialects import kd, launch
 from kdsl.dialects.types import array_type
-from kdsl.interface.abi import DeviceContext
+from kdsl.interface.abi import OUT_OF_MEMORY, TEMPORARY, DeviceContext
+from kdsl.interface.dtypes import NAMES
 
 _WORKSPACE_START = 64  # the error record comes first
 
@@ -45,16 +47,30 @@ class LaunchEmitter(HostEmitter):
         super().__init__(function, sites, functions)
         self._kernels = kernels
 
+    def handle(self) -> Native:
+        return self.b.load(byte_offset(self.b, self.record, RECORD_BYTES), typ=POINTER)
+
+    def allocate(self, op: kd.AllocOp, size: Native) -> Native:
+        b, shape = self.b, self.values(op.shape)
+        dtype = NAMES.index(array_type(op.result).dtype.name) if kd.RESULT in op.attributes else TEMPORARY
+        wanted = I64(dtype), I64(len(shape)), self.put(shape, self.slots(len(shape)))
+        status = call_words(b, allocate_on_device, self.blocks, size, self.handle(), *wanted)
+        self._check_status(
+            op, "an allocation", b.select(b.icmp_signed("==", status, I64(OUT_OF_MEMORY)), I64(0), status)
+        )
+        return status
+
     def _context(self, name: str, type: Native = POINTER) -> Native:
-        handle = self.b.load(byte_offset(self.b, self.record, RECORD_BYTES), typ=POINTER)
-        return self.field(handle, getattr(DeviceContext, name), type)
+        return self.field(self.handle(), getattr(DeviceContext, name), type)
 
     def _driver(self, op: Operation, name: str, *arguments: Native) -> None:
         b, type = self.b, ir.FunctionType(I32, [argument.type for argument in arguments])
         target = self._context(name, type.as_pointer())
-        status = b.zext(b.call(target, arguments), I64)
+        self._check_status(op, name, b.zext(b.call(target, arguments), I64))
+
+    def _check_status(self, op: Operation, name: str, status: Native) -> None:
         message = f"{name} failed with CUDA driver error {{}}"
-        self.fail_unless(b.icmp_signed("==", status, I64(0)), op, "RuntimeError", message, status)
+        self.fail_unless(self.b.icmp_signed("==", status, I64(0)), op, "RuntimeError", message, status)
 
     def _copy_to_host(self, op: Operation, target: Native, source: Native, size: int) -> None:
         self._driver(op, "cuMemcpyDtoHAsync", target, source, I64(size), self._context("stream"))
@@ -86,7 +102,8 @@ class LaunchEmitter(HostEmitter):
         function = b.load(byte_offset(b, self._context("functions"), 8 * number), typ=POINTER)
         sizes = (op.gridSizeX, op.gridSizeY, op.gridSizeZ, op.blockSizeX, op.blockSizeY, op.blockSizeZ)
         shape = [b.trunc(size, I32) for size in self.values(sizes)]
-        self._driver(op, "cuLaunchKernel", function, *shape, I32(0), stream, pointers, POINTER(None))
+        shared = self.value(op.dynamicSharedMemorySize) if op.dynamicSharedMemorySize else I32(0)
+        self._driver(op, "cuLaunchKernel", function, *shape, shared, stream, pointers, POINTER(None))
         if checked:
             self._copy_to_host(op, self.record, parts[-1], RECORD_BYTES)
             self.leave_unless(b.icmp_signed("==", b.load(self.record, typ=I64), I64(0)), self.leave_with_error)

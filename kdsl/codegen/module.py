@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 
-from llvmlite import ir
 from xdsl.dialects import gpu
 from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.codegen.device import emit_device
 from kdsl.codegen.errors import ErrorSites
-from kdsl.codegen.host import declare, emit_packed_function
+from kdsl.codegen.host import HostEmitter, declare, emit_packed_function, new_module
 from kdsl.codegen.launches import LaunchEmitter, workspace_bytes
+from kdsl.dialects import kd
 from kdsl.dialects.functions import functions_of, kernel_of
 from kdsl.dialects.packed import ENTRY
+from kdsl.dialects.types import text_of
+from kdsl.interface.abi import DeviceType
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Emitted:
 
 
 def emit_module(module: ModuleOp) -> Emitted:
-    sites, host = ErrorSites(), ir.Module("host", context=ir.Context())
+    sites, host = ErrorSites(), new_module(allocates=any(isinstance(op, kd.AllocOp) for op in module.walk()))
     kernels = [
         op
         for outer in module.ops
@@ -34,9 +36,11 @@ def emit_module(module: ModuleOp) -> Emitted:
     ]
     device = emit_device(kernels, sites)
     functions = {function.sym_name.data: declare(host, function) for function in functions_of(module)}
-    for function in functions_of(module):
-        LaunchEmitter(functions[function.sym_name.data], sites, functions, kernels).emit_function(function)
     entry = next(function for function in functions_of(module) if ENTRY in function.attributes)
+    on_gpu = DeviceType[text_of(entry.attributes[ENTRY])] is not DeviceType.CPU
+    for function in functions_of(module):
+        common = functions[function.sym_name.data], sites, functions
+        (LaunchEmitter(*common, kernels) if on_gpu else HostEmitter(*common)).emit_function(function)
     name = f"__tvm_ffi_{kernel_of(module).sym_name.data}"
-    emit_packed_function(host, name, functions[entry.sym_name.data], sites)
+    emit_packed_function(host, name, functions[entry.sym_name.data], sites, on_gpu=on_gpu)
     return Emitted(str(host), name, device, tuple(kernel.sym_name.data for kernel in kernels), workspace_bytes(module))

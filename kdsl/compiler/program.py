@@ -48,6 +48,10 @@ class TracedProgram:
     def written(self) -> frozenset[int]:
         return written_positions(kernel_of(self.loops))
 
+    @cached_property
+    def broadcasts(self) -> bool:
+        return any(op.name == "kd.meet" for op in self.loops.walk())
+
     def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
         with deep_recursion():
             return _lowered("scheduled", self.loops.clone(), lambda it: pipeline.to_scheduled(it, request, processor))

@@ -38,7 +38,7 @@ def function_of(name: str, body: Block, location: LocationAttr) -> func.FuncOp:
 
 
 def declare(function: func.FuncOp, parameters: Sequence[Parameter], results: Sequence[np.dtype[Any]]) -> None:
-    """Mark `function` as the kernel that callers reach."""
+    """Mark `function` as the kernel that callers reach. An array among its results is followed by its origin."""
     function.attributes[_NAMES] = ArrayAttr(text_attr(parameter.name) for parameter in parameters)
     function.attributes[_DTYPES] = ArrayAttr(text_attr(parameter.dtype.name) for parameter in parameters)
     function.attributes[_RESULT_DTYPES] = ArrayAttr(text_attr(dtype.name) for dtype in results)

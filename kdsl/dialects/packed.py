@@ -7,7 +7,10 @@ from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, o
 from kdsl.dialects.types import ArrayType
 
 ENTRY = "packed.entry"
-"""An attribute of the function that callers enter. It takes the arguments, their count, and the result."""
+"""An attribute of the function that callers enter. It takes the arguments, their count, and the result.
+
+Its value names the `DeviceType` on which the arrays lie.
+"""
 
 
 @irdl_attr_definition
@@ -67,6 +70,17 @@ class ArrayOp(IRDLOperation):
 
 
 @irdl_op_definition
+class HandOverOp(IRDLOperation):
+    """The block in which the array lies, or null. It is no longer freed when the call ends."""
+
+    name = "packed.hand_over"
+    array = operand_def(ArrayType)
+    result = result_def(PointerType)
+
+    assembly_format = "$array attr-dict `:` type($array)"
+
+
+@irdl_op_definition
 class PutOp(IRDLOperation):
     name = "packed.put"
     payload = operand_def()
@@ -77,4 +91,4 @@ class PutOp(IRDLOperation):
     assembly_format = "$payload `,` $values `[` $position `]` `tag` $tag attr-dict `:` type($payload)"
 
 
-PACKED = Dialect("packed", [TagOp, PayloadOp, TensorOp, FieldOp, ArrayOp, PutOp], [PointerType])
+PACKED = Dialect("packed", [TagOp, PayloadOp, TensorOp, FieldOp, ArrayOp, HandOverOp, PutOp], [PointerType])

@@ -3,6 +3,7 @@
 The packed function is `int32 f(void *handle, const Any *args, int32 count, Any *result)`, laid out as in
 apache-tvm-ffi's `c_api.h`. Integers travel as int64 (a uint64 as its bits) and floats as float64. One result is
 written to `result`. For two or more, the caller passes one more argument, an OPAQUE_POINTER to that many `Any`.
+An array result takes several, as a `PackedArray`.
 On the CPU `handle` is ignored; for a GPU it points to a `DeviceContext`.
 """
 
@@ -61,6 +62,43 @@ class DLTensor(ctypes.Structure):
     )
 
 
+class Block(ctypes.Structure):
+    """An allocation. It is itself from `malloc`, and on the CPU its memory is part of it, so `free` releases both."""
+
+    _fields_ = (
+        ("next", c_int64),
+        ("start", c_int64),
+        ("size", c_int64),
+        ("owner", c_int64),  # on a GPU, for the use of `DeviceContext.allocate`
+        ("returned", c_int64),
+    )
+
+
+BLOCK_ALIGNMENT = 64
+
+
+class PackedArray(ctypes.Structure):
+    """The `Any` of an array result, by their payloads."""
+
+    _fields_ = (
+        ("data_tag", c_int64),
+        ("data", c_int64),
+        ("block_tag", c_int64),
+        ("block", c_int64),  # the `Block` of a new array, or null. The caller frees it, once even if results share it
+        ("origin_tag", c_int64),
+        ("origin", c_int64),  # see `ArrayResult`
+        ("axes", PackedValue * 0),  # the extents, then the strides in elements
+    )
+
+
+def packed_array_length(ndim: int) -> int:
+    return ctypes.sizeof(PackedArray) // ctypes.sizeof(PackedValue) + 2 * ndim
+
+
+OUT_OF_MEMORY = 2  # as the CUDA driver says it
+TEMPORARY = -1
+
+
 class DeviceContext(ctypes.Structure):
     """All that a host function knows of the GPU: CUDA driver functions, or the simulator's, and their arguments."""
 
@@ -72,6 +110,11 @@ class DeviceContext(ctypes.Structure):
         ("stream", c_void_p),
         ("functions", c_void_p),  # an array of CUfunction
         ("workspace", c_void_p),  # device memory that is this call's alone, aligned to 16 bytes
+        # `int32 (DeviceContext *, Block *, int64 dtype, int64 ndim, const int64 *shape)` sets the `start` of a block
+        # that has its `size`, and gives a driver's status. `dtype` is TEMPORARY, or for an array that may be returned
+        # its index in `dtypes.NAMES`. Like `void (DeviceContext *, Block *)`, which frees, it acts in stream order.
+        ("allocate", c_void_p),
+        ("free", c_void_p),
     )
 
 

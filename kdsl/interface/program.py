@@ -85,8 +85,12 @@ class Program(Protocol):
         """The positions in the packed call of the arrays that the kernel may write."""
 
     @property
+    def broadcasts(self) -> bool:
+        """Whether its code depends on which extents are 1."""
+
+    @property
     def result(self) -> Spec:
-        """The returned value. Its `leaves` are the packed function's results."""
+        """The returned value. Its scalars and `ArrayResult`s are the packed function's results, in order."""
 
     @property
     def exceptions(self) -> Mapping[str, type[BaseException]]:

@@ -137,6 +137,14 @@ def leaves(specs: Sequence[Spec]) -> Iterator[ArraySpec | ScalarSpec]:
             yield item
 
 
+def array_results(result: Spec) -> Iterator[ArrayResult]:
+    if isinstance(result, Record):
+        for field in result.fields:
+            yield from array_results(field)
+    elif isinstance(result, ArrayResult):
+        yield result
+
+
 def spec(dtype: DTypeLike, ndim: int) -> ArraySpec:
     """Stands for an array in `kernel.lower(...)`."""
     if not isinstance(ndim, int) or ndim < 0:

@@ -1,10 +1,11 @@
 """Adds the packed function, which checks and unpacks the arguments, calls the kernel and packs its results."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnitAttr, f64, i64
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, f64, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
 from kdsl.dialects import kd, packed
@@ -30,24 +31,36 @@ def add_packed_entry(module: ModuleOp, device: DeviceType) -> None:
     values.name_hint, count.name_hint, result.name_hint = "arguments", "count", "result"
     b = Builder(block)
     b.location = kernel.location
-    expected = len(parameters) + (len(dtypes) > 1)
+    several = len(dtypes) > 1
+    expected = len(parameters) + several
     b.check(b.op("eq", count, expected), "TypeError", f"{name} takes {expected} packed arguments, not {{}}", count)
     arguments = []
     for position, (parameter, type) in enumerate(zip(parameters, kernel.body.block.arg_types, strict=True)):
         slot = _Slot(b, values, position, f"argument '{literal(parameter.name)}' of {name}")
         arguments.append(slot.array(type, device) if isinstance(type, ArrayType) else slot.scalar(parameter))
         suggest_name(arguments[-1], parameter.name)
-    destination = (
-        result if len(dtypes) < 2 else _Slot(b, values, len(parameters), f"the last argument of {name}").pointer()
-    )
+    destination = _Slot(b, values, len(parameters), f"the last argument of {name}").pointer() if several else result
     results = b.create(func.CallOp, arguments, kernel.function_type.outputs.data, callee=SymbolRefAttr(name)).results
-    for position, (value, dtype) in enumerate(zip(results, dtypes, strict=True)):
-        payload = cast(b, value, dtype, _FLOAT if kind_of(dtype) == "f" else _INT)
-        b.create(packed.PutOp, [payload, destination], position=position, tag=_TAGS[kind_of(dtype)])
+    for position, (payload, tag) in enumerate(_payloads(b, results, dtypes)):
+        b.create(packed.PutOp, [payload, destination], position=position, tag=tag)
     b.create(func.ReturnOp)
     entry = function_of(f"{name}.packed", block, kernel.location)
-    entry.attributes[packed.ENTRY] = UnitAttr()
+    entry.attributes[packed.ENTRY] = StringAttr(device.name)
     module.body.block.insert_op_before(entry, kernel)
+
+
+def _payloads(
+    b: Builder, results: Sequence[SSAValue], dtypes: Sequence[np.dtype[Any]]
+) -> Iterator[tuple[SSAValue, Tag]]:
+    remaining = zip(results, dtypes, strict=True)
+    for value, dtype in remaining:
+        if isinstance(value.type, ArrayType):
+            origin, _ = next(remaining)
+            yield b.arithmetic(kd.AddressOp, [value], i64), Tag.OPAQUE_POINTER
+            yield b.create(packed.HandOverOp, [value], [packed.pointer]).result, Tag.OPAQUE_POINTER
+            yield from ((number, Tag.INT) for number in (origin, *b.shape(value), *b.strides(value)))
+        else:
+            yield cast(b, value, dtype, _FLOAT if kind_of(dtype) == "f" else _INT), _TAGS[kind_of(dtype)]
 
 
 class _Slot:

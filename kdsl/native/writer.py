@@ -30,17 +30,27 @@ _BYTE = ir.IntType(8)
 def write_module(exports: Mapping[str, Body]) -> str:
     """LLVM IR that defines these functions, and all the bodies that they call."""
     module = ir.Module()
-    defined: dict[Body, ir.Function] = {}
     for name, body in exports.items():
-        _define(module, defined, name, body)
+        _define(module, name, body)
     return str(module)
 
 
-def _define(module: ir.Module, defined: dict[Body, ir.Function], name: str, body: Body) -> ir.Function:
-    function = defined[body] = ir.Function(
-        module, ir.FunctionType(WORD, [WORD] * (body.__code__.co_argcount - 1)), name
-    )
-    writer = Function(function, defined)
+def internal_function(module: ir.Module, body: Body) -> ir.Function:
+    """The body's function in this module, which is written when it is first asked for."""
+    if body not in _defined(module):
+        _define(module, module.get_unique_name(f"kdsl_{body.__name__}"), body).linkage = "internal"
+    return _defined(module)[body]
+
+
+def _defined(module: ir.Module) -> dict[Body, ir.Function]:
+    defined: dict[Body, ir.Function] = vars(module).setdefault("kdsl_bodies", {})
+    return defined
+
+
+def _define(module: ir.Module, name: str, body: Body) -> ir.Function:
+    prototype = ir.FunctionType(WORD, [WORD] * (body.__code__.co_argcount - 1))
+    function = _defined(module)[body] = ir.Function(module, prototype, name)
+    writer = Function(function)
     body(writer, *(Word(writer.builder, argument) for argument in function.args))
     if not writer.builder.block.is_terminated:
         writer.return_(0)
@@ -50,9 +60,8 @@ def _define(module: ir.Module, defined: dict[Body, ir.Function], name: str, body
 class Function:
     """The function that is being written."""
 
-    def __init__(self, function: ir.Function, defined: dict[Body, ir.Function]) -> None:
+    def __init__(self, function: ir.Function) -> None:
         self._module = function.module
-        self._defined = defined
         self._variables = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._variables.position_before(self._variables.branch(self.builder.block))
@@ -90,33 +99,28 @@ class Function:
         return self._address(variable)
 
     def address_of(self, body: Body) -> Word:
-        return self._address(self._function(body))
+        return self._address(internal_function(self._module, body))
 
     def _address(self, pointer: ir.Value) -> Word:
         return Word(self.builder, self.builder.ptrtoint(pointer, WORD))
-
-    def _function(self, body: Body) -> ir.Function:
-        if body not in self._defined:
-            _define(self._module, self._defined, self._module.get_unique_name(body.__name__), body).linkage = "internal"
-        return self._defined[body]
 
     def call(
         self,
         callee: Body | str | Word,
         *arguments: Operand | ir.Value,
         returns: CType = ctypes.c_int64,
-        variadic: bool = False,
+        fixed: int | None = None,
     ) -> Word:
-        """Call a body, or a C function by its name or address. A variadic one has a single fixed parameter."""
+        """Call a body, or a C function by its name or address. A variadic one has `fixed` parameters."""
         values = [as_ir(item) if isinstance(item, Word | int) else item for item in arguments]
-        parameters = [value.type for value in (values[:1] if variadic else values)]
-        prototype = ir.FunctionType(ir_type(returns), parameters, var_arg=variadic)
+        parameters = [value.type for value in values[:fixed]]
+        prototype = ir.FunctionType(ir_type(returns), parameters, var_arg=fixed is not None)
         if isinstance(callee, str):
             function = self._declare(callee, prototype)
         elif isinstance(callee, Word):
             function = self.builder.inttoptr(callee.ir, prototype.as_pointer())
         else:
-            function = self._function(callee)
+            function = internal_function(self._module, callee)
         return widen(self.builder, self.builder.call(function, values), returns)
 
     def _declare(self, name: str, prototype: ir.FunctionType) -> ir.Function:

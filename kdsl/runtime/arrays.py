@@ -1,6 +1,7 @@
 """Which arrays a kernel takes, and what is known of their memory."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from kdsl.interface.signature import MAX_EXTENT, ArraySpec
 from kdsl.runtime.dlpack import view_on_host
 from kdsl.runtime.objects import ARRAY_WRITEABLE
 
+SHORT_EXTENTS = range(2, 5)
+FEWEST_FOR_SHORT = 1024  # elements
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's, for plain and for managed memory
 _MEANING_METHODS = ("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "__mul__")
 
@@ -131,11 +134,24 @@ def unit_axis(array: Array) -> int | None:
     return None
 
 
-def layouts_of(arrays: Mapping[int, Array], written: frozenset[int]) -> dict[int, Layout]:
+def short_extent(array: Array) -> int:
+    """The length of the rows, if they are many and as short as points or pixels are; otherwise 0."""
+    shape = array.shape
+    return shape[-1] if len(shape) > 1 and shape[-1] in SHORT_EXTENTS and math.prod(shape) >= FEWEST_FOR_SHORT else 0
+
+
+def _notable_extents(array: Array, broadcasts: bool) -> tuple[tuple[int, int], ...]:
+    ones = [(axis, 1) for axis, extent in enumerate(array.shape) if extent == 1 and broadcasts]
+    short = [(len(array.shape) - 1, extent)] if (extent := short_extent(array)) else []
+    return () if array.address is None else (*ones, *short)
+
+
+def layouts_of(arrays: Mapping[int, Array], written: frozenset[int], broadcasts: bool) -> dict[int, Layout]:
     layouts = {}
     first_seen: dict[object, int] = {}
     for position, array in arrays.items():
         first = first_seen.setdefault((array.address, array.spec.dtype, array.shape, array.strides), position)
         same_as = None if first == position or array.address is None else first
-        layouts[position] = Layout(unit_axis(array), same_as, array.read_only and position in written)
+        read_only = array.read_only and position in written
+        layouts[position] = Layout(unit_axis(array), same_as, read_only, _notable_extents(array, broadcasts))
     return layouts

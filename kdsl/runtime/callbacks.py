@@ -72,7 +72,7 @@ def _in_python(f: Function) -> Iterator[None]:
 
 def _set_error(f: Function, kind: Word, message: Word) -> None:
     with _in_python(f), f.if_(f.call("PyErr_Occurred") == 0):  # a Ctrl-C that came too is not to be lost
-        failure = f.call("Py_BuildValue", f.string("yy"), kind, message, variadic=True)
+        failure = f.call("Py_BuildValue", f.string("yy"), kind, message, fixed=1)
         with f.if_(failure != 0):
             f.call("PyDict_SetItemString", f.call("PyThreadState_GetDict"), f.string(FAILURE_KEY), failure)
             f.call("Py_DecRef", failure)
@@ -94,7 +94,7 @@ def _poll(f: Function) -> None:
 def _print(f: Function, template: Word, types: Word, values: Word) -> None:
     team, result = _team(f), f.variable(0)
     with _in_python(f):
-        arguments = f.call("Py_BuildValue", f.string("yyL"), template, types, values, variadic=True)
+        arguments = f.call("Py_BuildValue", f.string("yyL"), template, types, values, fixed=1)
         with f.if_(arguments != 0):
             result.value = f.call("PyObject_CallObject", _callbacks(f).print, arguments)
         f.call("Py_DecRef", arguments)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from kdsl.interface.program import Layout, Program, Target, Tracer
-from kdsl.interface.signature import Signature
+from kdsl.interface.signature import Signature, array_results
 from kdsl.runtime import gpu
 from kdsl.runtime.arguments import Leaf, Scalar, accept_captured, flatten
 from kdsl.runtime.arrays import Array, layouts_of
+from kdsl.runtime.conversion import Converter
 from kdsl.runtime.entry import new_entry
 from kdsl.runtime.errors import OwnFramesHidden
 from kdsl.runtime.lock import COMPILING
@@ -40,6 +41,13 @@ class _Call:
     arrays: dict[int, Array]  # the same, without the scalars
     copied: dict[int, Array]  # the arrays that were replaced by aligned copies
     layouts: dict[int, Layout]
+
+    @property
+    def like(self) -> Any:
+        """The argument whose kind new arrays take: the first on a GPU, or else the first, or else None."""
+        passed = len(self.leaves) - len(self.trace.program.captured)
+        arrays = [array for position, array in self.arrays.items() if position < passed]
+        return max(arrays, key=lambda array: array.on_device).given if arrays else None
 
 
 class Dispatcher:
@@ -99,7 +107,7 @@ class Dispatcher:
         for position, copy in aligned_copies(arrays, trace.written).items():
             copied[position] = arrays[position]
             leaves[position] = arrays[position] = copy
-        return _Call(trace, target, leaves, arrays, copied, layouts_of(arrays, trace.written))
+        return _Call(trace, target, leaves, arrays, copied, layouts_of(arrays, trace.written, trace.broadcasts))
 
     def _trace(self, signature: Signature) -> Trace:
         known = self._traces.get(signature)
@@ -139,19 +147,22 @@ def _choose_target(arrays: Sequence[Array], wanted: Target | None) -> Target:
     return "cuda"
 
 
-def _run(call: _Call, version: Version, arrays: Mapping[int, Any], handle_of_tier: Callable[[int], int] | None) -> Any:
+def _run(call: _Call, version: Version, arrays: Mapping[int, Any], session: gpu.Session | None) -> Any:
     if version.flat_entry is None:
         version.flat_entry = flat_entry(version, call.leaves, on_gpu=call.target != "cpu")
     values = [leaf.canonical if isinstance(leaf, Scalar) else arrays[at] for at, leaf in enumerate(call.leaves)]
-    return version.flat_entry(handle_of_tier, *values, *[leaf.given for leaf in call.leaves])
+    specs, seen = list(array_results(version.program.result)), session.views if session else call.arrays
+    convert = Converter(specs, call.arrays | call.copied, seen, call.like, session)
+    handle_of_tier = session and (lambda tier: session.handle(version.binaries[tier]))
+    return version.flat_entry(handle_of_tier, convert, *values, *[leaf.given for leaf in call.leaves])
 
 
 def _run_on_gpu(call: _Call) -> Any:
     arrays = {position: array.given if array.host is None else array.host for position, array in call.arrays.items()}
-    with gpu.session(call.target, arrays, _writable(call)) as session:
+    with gpu.session(call.target, arrays, _writable(call), call.like) as session:
         version = call.trace.version(call.target, session.arch, call.layouts)
         tensors = {position: ctypes.addressof(tensor) for position, tensor in session.tensors.items()}
-        return _run(call, version, tensors, lambda tier: session.handle(version.binaries[tier]))
+        return _run(call, version, tensors, session)
 
 
 def _writable(call: _Call) -> frozenset[int]:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from ctypes import c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p, py_object
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,14 +46,14 @@ class _VersionedTensor(ctypes.Structure):
 
 
 class _HostMemory:
-    def __init__(self, view: ArrayView, read_only: bool) -> None:
+    def __init__(self, view: ArrayView) -> None:
         self.view = view
         self.__array_interface__ = {
             "version": 3,
             "typestr": f"V{view.dtype.itemsize}",
             "shape": view.shape,
             "strides": view.strides,
-            "data": (view.address or view.dtype.itemsize, read_only),  # an empty array may have none; NumPy wants one
+            "data": (view.address or view.dtype.itemsize, view.read_only),  # NumPy wants one even for an empty array
         }
 
 
@@ -77,7 +77,12 @@ def view_on_host(array: Any) -> np.ndarray[Any, Any]:
             raise
     view = read_capsule(export(array, None))
     read_only = view.read_only or not _is_versioned(view.owner)  # as NumPy has it
-    return np.asarray(_HostMemory(view, read_only)).view(view.dtype)
+    return ndarray_over(replace(view, read_only=read_only))
+
+
+def ndarray_over(view: ArrayView) -> np.ndarray[Any, Any]:
+    """For a view of host memory."""
+    return np.asarray(_HostMemory(view)).view(view.dtype)
 
 
 def read_capsule(capsule: object) -> ArrayView:

@@ -14,18 +14,20 @@ from kdsl.interface.abi import PackedValue, Status, Tag
 from kdsl.interface.program import Tier
 from kdsl.native.loader import load
 from kdsl.native.words import Struct, Word
-from kdsl.native.writer import Function, write_module
+from kdsl.native.writer import Body, Function, write_module
 from kdsl.runtime import callbacks, objects
 from kdsl.runtime.callbacks import CALLBACKS, FAILURE_KEY, Callbacks
 from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.matching import match
 from kdsl.runtime.objects import Bytes, List, MethodDefinition, Object, Tuple
+from kdsl.runtime.ownership import install_handler
 from kdsl.runtime.printing import print_values
-from kdsl.runtime.table import ON_MISS, ROWS, Frame, Make, Part, Row
+from kdsl.runtime.results import make_result
+from kdsl.runtime.table import ON_MISS, ROWS, Frame, Row
 from kdsl.runtime.watchdog import WATCHDOG, Watchdog, watched_without_gil
 
 _NEW_ENTRY = "kdsl_new_entry"
-_ARRAY_SCALAR = "PyArray_Scalar"
+_INSTALL_HANDLER = "kdsl_install_handler"
 _MISS = 1  # in place of an object's address
 _PY_EQ = 2
 _PACKED_BYTES = ctypes.sizeof(PackedValue)
@@ -35,8 +37,9 @@ class _LoadedEntry:
     def __init__(self) -> None:
         if object.__basicsize__ != ctypes.sizeof(Object):
             raise RuntimeError("kdsl needs a 64-bit CPython with the GIL, not a free-threaded or tracing build")
-        code = runtime_code("entry", lambda: write_module({_NEW_ENTRY: _new_entry, **callbacks.exports()}))
-        self._library = load(code, {_ARRAY_SCALAR: objects.array_scalar_address()})
+        exports: dict[str, Body] = {_NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler, **callbacks.exports()}
+        self._library = load(runtime_code("entry", lambda: write_module(exports)), objects.numpy_symbols())
+        ctypes.PYFUNCTYPE(ctypes.c_void_p)(self._library.address(_INSTALL_HANDLER))()
         shared = (abi.TICK, CALLBACKS, *callbacks.exports())
         self.symbols = {name: self._library.address(name) for name in shared}
         self.new_entry = ctypes.PYFUNCTYPE(py_object, py_object)(self._library.address(_NEW_ENTRY))
@@ -103,9 +106,12 @@ def _attempt(f: Function, row_address: Word, arguments: Word) -> None:
     step_bytes = row.step_count * 8
     packed_bytes = (row.packed_count + 1) * _PACKED_BYTES
     result_bytes = (row.result_count + 1) * _PACKED_BYTES
-    frame.found = f.allocate(step_bytes * 2 + packed_bytes + result_bytes + row.tensor_bytes)
+    array_bytes = row.array_count * 16
+    owned_bytes = step_bytes + array_bytes * 2  # an array result takes at most an owner, a view, and its conversion
+    frame.found = f.allocate(step_bytes + owned_bytes + array_bytes + packed_bytes + result_bytes + row.tensor_bytes)
     frame.owned, frame.owned_count = frame.found + step_bytes, 0
-    frame.packed = frame.owned + step_bytes
+    frame.arrays = frame.owned + owned_bytes
+    frame.packed = frame.arrays + array_bytes
     frame.results = frame.packed + packed_bytes
     frame.tensors = frame.results + result_bytes
 
@@ -150,7 +156,7 @@ def _run(f: Function, row_address: Word, frame_address: Word) -> None:
             status.value = f.call(function, handle.value, frame.packed, count, result.address, returns=c_int32)
         f.break_if(status.value != Status.DEFERRED)
     with f.if_(status.value == Status.OK):
-        f.return_(f.call(_make, row.result, frame.address))
+        f.return_(f.call(make_result, row.address, frame.address))
     _raise_failure(f, row)
 
 
@@ -173,49 +179,3 @@ def _raise_failure(f: Function, row: Struct) -> None:
     f.return_if(error == 0)
     f.call("PyErr_SetObject", error.struct(Object).type, error)
     f.call("Py_DecRef", error)
-
-
-def _make(f: Function, part_address: Word, frame_address: Word) -> None:
-    """A new reference to this part of the result, or null with an exception."""
-    part, frame = part_address.struct(Part), frame_address.struct(Frame)
-    make = part.make
-    with f.if_(make <= Make.FOUND):
-        existing = f.variable(part.object)
-        with f.if_(make == Make.FOUND):
-            existing.value = frame.found[part.index]
-        f.call("Py_IncRef", existing.value)
-        f.return_(existing.value)
-    with f.if_(make == Make.RECORD):
-        _make_record(f, part, frame)
-
-    value = frame.results.struct(PackedValue, part.index)
-    with f.if_(make == Make.INT):
-        f.return_(f.call("PyLong_FromLongLong", value.payload))
-    with f.if_(make == Make.FLOAT):
-        f.return_(f.call("PyFloat_FromDouble", value.payload.as_double()))
-    with f.if_(make == Make.BOOL):
-        f.return_(f.call("PyBool_FromLong", value.payload))
-    with f.if_(make == Make.HALF):
-        number = f.call("PyFloat_FromDouble", value.payload.as_double())
-        f.return_if(number == 0)
-        half = f.call("PyObject_CallOneArg", part.object, number)
-        f.call("Py_DecRef", number)
-        f.return_(half)
-    with f.if_(make == Make.NUMPY_FLOAT32):
-        value.payload = value.payload.double_to_float()
-    f.return_(f.call(_ARRAY_SCALAR, value.address_of("payload"), part.object, 0))  # the low bytes come first
-
-
-def _make_record(f: Function, part: Struct, frame: Struct) -> None:
-    values = f.call("PyTuple_New", part.field_count)
-    f.return_if(values == 0)
-    with f.range(part.field_count) as index:
-        field = f.call(_make, part.fields.struct(Part, index).address, frame.address)
-        with f.if_(field == 0):
-            f.call("Py_DecRef", values)
-            f.return_()
-        values.struct(Tuple).items[index] = field
-    f.return_if(part.object == 0, values)
-    record = f.call("PyObject_CallOneArg", part.object, values)
-    f.call("Py_DecRef", values)
-    f.return_(record)

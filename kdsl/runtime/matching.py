@@ -6,6 +6,7 @@ from kdsl.interface.abi import DLTensor, PackedValue, Tag
 from kdsl.interface.signature import MAX_EXTENT
 from kdsl.native.words import Struct, Word
 from kdsl.native.writer import Function
+from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS
 from kdsl.runtime.objects import Dtype, NdArray, Number, Object, Tuple
 from kdsl.runtime.table import Check, Fetch, Frame, Row, Step
 
@@ -84,7 +85,7 @@ def _check(f: Function, step_address: Word, found: Word, frame_address: Word) ->
 
 
 def _match_array(f: Function, step: Struct, array: Struct, tensor: Struct) -> None:
-    """Fill `tensor`, or return False. The unit axis is found as in `arrays.unit_axis`."""
+    """Fill `tensor`, or return False. The layout is found as in `arrays.layouts_of`."""
     dtype, ndim = array.dtype.struct(Dtype), array.ndim
     f.return_if((dtype.header.struct(Object).type != step.dtype_class) | (dtype.byte_order == _SWAPPED), False)
     f.return_if((ndim != step.tensor.struct(DLTensor).ndim) | (array.flags & step.flag_mask != step.flags), False)
@@ -97,17 +98,23 @@ def _match_array(f: Function, step: Struct, array: Struct, tensor: Struct) -> No
     tensor.data, tensor.shape, tensor.strides = array.data, shape, strides
 
     shift = step.size_shift
-    offsets, unit_axis, empty = f.variable(array.data & step.address_mask), f.variable(-1), f.variable(False)
+    offsets, unit_axis = f.variable(array.data & step.address_mask), f.variable(-1)
+    size, ones, last = f.variable(1), f.variable(0), f.variable(0)
     with f.range(ndim) as axis:
         extent, stride = array.shape[axis], array.strides[axis]
         f.return_if(extent > MAX_EXTENT, False)
         shape[axis], strides[axis] = extent, stride >> shift
         offsets.value |= stride
-        empty.value |= extent == 0
+        size.value, last.value = size.value * extent, extent
+        ones.value |= (extent == 1) << axis
         is_unit = (extent > 1).choose(stride >> shift == 1, axis == ndim - 1)
         unit_axis.value = is_unit.choose(axis, unit_axis.value)
     f.return_if(offsets.value >> shift << shift != offsets.value, False)
-    f.return_if(empty.value.choose(ndim - 1, unit_axis.value) != step.unit_axis, False)
+    f.return_if(size.value.choose(unit_axis.value, ndim - 1) != step.unit_axis, False)
+    f.return_if(step.broadcasts.choose(ones.value, 0) != step.ones, False)
+    is_short = (last.value >= SHORT_EXTENTS.start) & (last.value < SHORT_EXTENTS.stop)
+    counts = is_short & (ndim > 1) & (size.value >= FEWEST_FOR_SHORT)
+    f.return_if(counts.choose(last.value, 0) != step.short_extent, False)
 
 
 def _first_identical(f: Function, tensor_address: Word, packed: Word, position: Word) -> None:

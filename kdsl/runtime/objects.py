@@ -7,8 +7,15 @@ from types import CellType, FunctionType
 import numpy as np
 
 METH_FASTCALL_KEYWORDS = 0x82
-ARRAY_WRITEABLE = 0x400
-_ARRAY_SCALAR_SLOT = 60
+ARRAY_OWNS_DATA, ARRAY_WRITEABLE = 0x4, 0x400
+MAX_RANK = 64
+_NUMPY_SLOTS = {
+    "PyArray_Type": 2,
+    "PyArray_DescrFromType": 45,
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+}
 
 # Attributes that traces often read, and which word of the object holds them.
 ATTRIBUTE_WORDS: dict[tuple[type, str], int] = {(CellType, "cell_contents"): 2, (FunctionType, "__code__"): 6}
@@ -50,6 +57,9 @@ class NdArray(ctypes.Structure):
         ("base", c_void_p),
         ("dtype", c_void_p),
         ("flags", c_int32),
+        ("weak_references", c_void_p),
+        ("buffer_info", c_void_p),
+        ("handler", c_void_p),
     )
 
 
@@ -63,8 +73,8 @@ class Dtype(ctypes.Structure):
     )
 
 
-def array_scalar_address() -> int:
-    """`PyArray_Scalar(void *data, dtype, base)`, from NumPy's table of C functions."""
+def numpy_symbols() -> dict[str, int]:
+    """From the table of NumPy's C API."""
     capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_void_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
     table = capsule_pointer(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
-    return c_int64.from_address(table + 8 * _ARRAY_SCALAR_SLOT).value
+    return {name: c_int64.from_address(table + 8 * slot).value for name, slot in _NUMPY_SLOTS.items()}

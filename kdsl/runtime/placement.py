@@ -1,6 +1,7 @@
 """Plans where copies of host arrays go, so that they overlap as the arrays do and take little memory."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +35,11 @@ class Placement:
     def stop(self) -> int:
         last = self.first + sum(max(reach, 0) for reach in self._reaches())
         return last + self.itemsize if all(self.shape) else last
+
+    @property
+    def is_row_major(self) -> bool:
+        steps = (self.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return all(extent == 1 or a == b for extent, a, b in zip(self.shape, self.strides, steps, strict=True))
 
     def _reaches(self) -> list[int]:
         if not all(self.shape):
@@ -98,6 +104,41 @@ def _narrow_rows(plan: Plan, pitch: int) -> Plan:
         return replace(placement, first=origin + row * width + column, strides=strides)
 
     return {position: move(placement) for position, placement in plan.items()}
+
+
+def translate(view: Placement, copy: Placement, original: Placement) -> Placement | None:
+    """Where a view of a copy lies in the original; None if no strides can say it."""
+    if not all(view.shape):
+        return replace(view, first=original.first)
+    if copy.strides == original.strides:
+        return replace(view, first=view.first - copy.first + original.first)
+    axes = sorted(zip(copy.strides, original.strides, copy.shape, strict=True), key=lambda axis: -abs(axis[0]))
+    forward = [(abs(own), -other if own < 0 else other, extent) for own, other, extent in axes if own]
+    origin = original.first + sum(other * (extent - 1) for own, other, extent in axes if own < 0)
+
+    def move(offset: int) -> int | None:
+        found = _locate(view.first + offset - copy.start, forward, copy.itemsize)
+        return None if found is None else origin + found
+
+    steps = [stride if extent > 1 else 0 for stride, extent in zip(view.strides, view.shape, strict=True)]
+    if (first := move(0)) is None:
+        return None
+    moved = Placement(first, view.shape, tuple((move(step) or 0) - first for step in steps), view.itemsize)
+    ends = [(0, 0), *zip(view._reaches(), moved._reaches(), strict=True), (sum(view._reaches()), sum(moved._reaches()))]
+    last_byte = view.itemsize - 1
+    return moved if all(move(own + last_byte) == first + other + last_byte for own, other in ends) else None
+
+
+def _locate(offset: int, axes: Sequence[tuple[int, int, int]], itemsize: int) -> int | None:
+    """Finds the element that holds a byte, and gives that byte's offset under the other strides."""
+    if not axes:
+        return offset if 0 <= offset < itemsize else None
+    (own, other, extent), *rest = axes
+    reach = itemsize - 1 + sum(stride * (length - 1) for stride, _, length in rest)
+    for index in range(min(offset // own, extent - 1), max(-((reach - offset) // own), 0) - 1, -1):
+        if (found := _locate(offset - index * own, rest, itemsize)) is not None:
+            return index * other + found
+    return None
 
 
 def gather(arrays: Mapping[int, NDArray[Any]], plan: Plan, block: range) -> NDArray[np.uint8]:

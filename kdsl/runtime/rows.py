@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from kdsl.interface.abi import DeviceType, DLTensor, Tag
+from kdsl.interface.abi import DeviceType, DLTensor, Tag, packed_array_length
 from kdsl.interface.dtypes import is_half
 from kdsl.interface.program import ABSENT, Read
-from kdsl.interface.signature import Argument, Constant, Record, ScalarSpec, Signature, Spec
+from kdsl.interface.signature import Argument, ArrayResult, Constant, Record, ScalarSpec, Signature, Spec
 from kdsl.runtime.arguments import Leaf, Scalar
-from kdsl.runtime.arrays import Array, address_alignment
+from kdsl.runtime.arrays import Array, address_alignment, short_extent
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.entry import new_entry
 from kdsl.runtime.objects import ARRAY_WRITEABLE, ATTRIBUTE_WORDS
 from kdsl.runtime.parameters import Parameters
-from kdsl.runtime.table import Check, Fetch, Make, Part, Row, Step
+from kdsl.runtime.table import ArrayPart, Check, Fetch, Make, Part, Row, Step
 from kdsl.runtime.versions import Version
 
 _TAGS = {"b": Tag.BOOL, "i": Tag.INT, "u": Tag.INT, "f": Tag.FLOAT}
@@ -65,18 +65,18 @@ def call_row(
         writer.expect_leaf(writer.fixed(captured.given), captured, captured.given)
     for read in reads:
         writer.expect_read(read)
-    return writer.finish(positional_count, keywords, handle_step=-1)
+    return writer.finish(positional_count, keywords, handle_step=-1, convert_step=-1)
 
 
 def flat_entry(version: Version, leaves: Sequence[Leaf], on_gpu: bool) -> Callable[..., Any]:
-    """The Python path's way into a version: `entry(handle_of_tier, *values, *originals)`.
+    """The Python path's way into a version: `entry(handle_of_tier, convert, *values, *originals)`.
 
     The values are canonical scalars, and plain ndarrays or, for a GPU, addresses of DLTensors. The originals are what
     the user passed for each of them, in case the kernel returns it.
     """
     writer = _RowWriter(version)
     sources = (Source(Fetch.ARGUMENT, index) for index in itertools.count())
-    handle_step = writer.add(next(sources), Check.ANYTHING)
+    handle_step, convert_step = (writer.add(next(sources), Check.ANYTHING) for _ in range(2))
     for leaf in leaves:
         if isinstance(leaf, Scalar):
             writer.expect_leaf(next(sources), leaf, leaf.canonical)
@@ -85,7 +85,8 @@ def flat_entry(version: Version, leaves: Sequence[Leaf], on_gpu: bool) -> Callab
         else:
             writer.expect_leaf(next(sources), leaf, leaf.host)
     writer.step_of_position = [writer.add(next(sources), Check.ANYTHING) for _ in leaves]
-    return new_entry([_unmatched, (writer.finish(1 + 2 * len(leaves), (), handle_step if on_gpu else -1),)])
+    row = writer.finish(2 + 2 * len(leaves), (), handle_step if on_gpu else -1, convert_step)
+    return new_entry([_unmatched, (row,)])
 
 
 def _unmatched(*_: object) -> NoReturn:
@@ -99,13 +100,14 @@ class _RowWriter:
         self._steps: list[Step] = []
         self._tensor_bytes = 0
         self._result_count = 0
+        self._arrays: list[ArrayPart] = []
         self.step_of_position: list[int] = []
 
     def _keep(self, value: object) -> int:
         self._kept.append(value)
         return id(value)
 
-    def _keep_all(self, items: Sequence[ctypes.Structure]) -> int:
+    def _keep_all(self, items: Sequence[ctypes.Structure | ctypes.c_int64]) -> int:
         memory = ctypes.create_string_buffer(b"".join(map(bytes, items)))
         self._kept.append(memory)
         return ctypes.addressof(memory)
@@ -193,6 +195,9 @@ class _RowWriter:
             address_mask=address_alignment(dtype) - 1,
             unit_axis=-1 if layout.unit_axis is None else layout.unit_axis,
             same_as=-1 if layout.same_as is None else layout.same_as,
+            broadcasts=self._version.program.broadcasts,
+            ones=sum(1 << axis for axis, extent in layout.extents if extent == 1),
+            short_extent=short_extent(array),
             flag_mask=flag_mask,
             flags=0 if layout.read_only else flag_mask,
             tensor=DLTensor(
@@ -221,7 +226,12 @@ class _RowWriter:
             fields = [self._part(field) for field in spec.fields]
             fill = 0 if spec.shell.kind is tuple else self._keep(spec.shell.fill)
             return Part(Make.RECORD, object=fill, fields=self._keep_all(fields), field_count=len(fields))
-        assert isinstance(spec, ScalarSpec), "the calling convention has no form for a new array"
+        if isinstance(spec, ArrayResult):
+            dtype, flags = spec.dtype, 0 if spec.read_only else ARRAY_WRITEABLE
+            self._arrays.append(ArrayPart(self._result_count, self._keep(dtype), dtype.itemsize, spec.ndim, flags))
+            self._result_count += packed_array_length(spec.ndim)
+            return Part(Make.ARRAY, index=len(self._arrays) - 1)
+        assert isinstance(spec, ScalarSpec)
         index, self._result_count = self._result_count, self._result_count + 1
         if spec.python:
             return Part(_PYTHON_RESULTS[spec.dtype.kind], index=index)
@@ -230,7 +240,7 @@ class _RowWriter:
         make = Make.NUMPY_FLOAT32 if spec.dtype == np.float32 else Make.NUMPY
         return Part(make, object=self._keep(spec.dtype), index=index)
 
-    def finish(self, positional_count: int, keywords: tuple[str, ...], handle_step: int) -> TableRow:
+    def finish(self, positional_count: int, keywords: tuple[str, ...], handle_step: int, convert_step: int) -> TableRow:
         result = self._part(self._version.program.result)
         row = Row(
             positional_count=positional_count,
@@ -245,5 +255,9 @@ class _RowWriter:
             handle_step=handle_step,
             make_error=self._keep(self._version.make_error),
             result=result,
+            arrays=self._keep_all(self._arrays),
+            array_count=len(self._arrays),
+            argument_steps=self._keep_all(list(map(ctypes.c_int64, self.step_of_position))),
+            convert_step=convert_step,
         )
         return bytes(row), self._kept

@@ -63,6 +63,9 @@ class Step(ctypes.Structure):
         ("address_mask", c_int64),  # the bits that must be clear
         ("unit_axis", c_int64),  # or -1
         ("same_as", c_int64),  # or -1
+        ("broadcasts", c_int64),  # whether extents of 1 count
+        ("ones", c_int64),  # a bit for each axis whose extent is 1, if they count
+        ("short_extent", c_int64),  # as `arrays.short_extent` gives it
         ("flag_mask", c_int64),
         ("flags", c_int64),
         ("tensor", DLTensor),  # without its addresses
@@ -75,13 +78,26 @@ class Make(IntEnum):
 
     FIXED = 0  # it is `object`
     FOUND = 1  # it is what step `index` found
-    INT = 2  # from the packed function's result `index`, like the next five
-    FLOAT = 3
-    BOOL = 4
-    NUMPY = 5  # `object` is the dtype
-    NUMPY_FLOAT32 = 6
-    HALF = 7  # `object` is the class
-    RECORD = 8  # a tuple of `fields`, which is passed through `object` unless that is null
+    ARRAY = 2  # it is the frame's array `index`
+    INT = 3  # from the packed function's result `index`, like the next five
+    FLOAT = 4
+    BOOL = 5
+    NUMPY = 6  # `object` is the dtype
+    NUMPY_FLOAT32 = 7
+    HALF = 8  # `object` is the class
+    RECORD = 9  # a tuple of `fields`, which is passed through `object` unless that is null
+
+
+class ArrayPart(ctypes.Structure):
+    """An `ArrayResult`."""
+
+    _fields_ = (
+        ("index", c_int64),  # of its first `Any` among the packed function's results
+        ("dtype", c_int64),
+        ("itemsize", c_int64),
+        ("ndim", c_int64),
+        ("flags", c_int64),  # NumPy's for being writable, or 0
+    )
 
 
 class Part(ctypes.Structure):
@@ -110,6 +126,12 @@ class Row(ctypes.Structure):
         ("handle_step", c_int64),  # found a callable that gives a tier's handle; -1 on the CPU
         ("make_error", c_int64),  # called with the (kind, message) of a failure, gives the exception
         ("result", Part),
+        ("arrays", c_int64),  # an `ArrayPart` for each array in the result
+        ("array_count", c_int64),
+        ("argument_steps", c_int64),  # by position in the packed call, the step that finds what the user passed
+        # Found a callable that makes each array result other than an argument itself, or is -1. It takes the array's
+        # number, the address of its `PackedArray`, and the ndarray if it is a new one on the CPU.
+        ("convert_step", c_int64),
     )
 
 
@@ -120,6 +142,7 @@ class Frame(ctypes.Structure):
         ("found", c_int64),  # each step's object
         ("owned", c_int64),
         ("owned_count", c_int64),
+        ("arrays", c_int64),  # the array results, and then the owners of their memory
         ("packed", c_int64),
         ("results", c_int64),
         ("tensors", c_int64),

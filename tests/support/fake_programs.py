@@ -30,6 +30,7 @@ class FakeProgram:
     body: Any = lambda *values: None
     result: Any = field(default_factory=lambda: Constant(None))
     written: frozenset = frozenset()
+    broadcasts: bool = False
     captured: tuple = ()
     reads: tuple = ()
     exceptions: dict = field(default_factory=dict)

@@ -5,17 +5,10 @@ from typing import Any
 
 from kdsl.interface.abi import DeviceType
 from kdsl.runtime.dlpack import ArrayView, export, read_capsule
+from kdsl.runtime.libraries import is_cupy, is_torch
 
 _CUDA_MANAGED = 13
 _NO_ORDERING = -1  # as the `stream` of `__dlpack__`
-
-
-def is_cupy(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
-def is_torch(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def device_index(array: Any) -> int:

@@ -11,9 +11,10 @@ from kdsl.interface.program import Binary
 from kdsl.native.machine import KNOWN_CAPABILITIES
 from kdsl.runtime.arrays import address_alignment
 from kdsl.runtime.dlpack import ArrayView
-from kdsl.runtime.gpu.arrays import describe, device_index, is_cupy, is_torch
+from kdsl.runtime.gpu.arrays import describe, device_index
 from kdsl.runtime.gpu.driver import STREAM_LEGACY, Driver, device_context
 from kdsl.runtime.gpu.modules import module_for
+from kdsl.runtime.libraries import is_cupy, is_torch
 
 
 def arch_for(capability: int) -> str:
@@ -60,6 +61,7 @@ class CudaDevice:
         self._stream = int(self._cupy.cuda.get_current_stream().ptr) or STREAM_LEGACY
         # CuPy's pool gives freed memory only to the stream that it was allocated on, so queued work keeps it safely.
         self._held: list[object] = []
+        self._memory: dict[int, object] = {}
         self._torch_stream: int | None = None
         self._has_unknown_streams = False
 
@@ -85,11 +87,15 @@ class CudaDevice:
                 self._order(self._stream, self._torch_stream)
         finally:
             self._held.clear()
+            self._memory.clear()
 
     def allocate(self, size: int) -> int:
         memory = self._cupy.cuda.alloc(size)
-        self._held.append(memory)
+        self._memory[memory.ptr] = memory
         return int(memory.ptr)
+
+    def free(self, address: int) -> None:
+        del self._memory[address]
 
     def upload(self, device_address: int, host_address: int, size: int) -> None:
         self._driver.call("cuMemcpyHtoDAsync_v2", device_address, host_address, size, self._stream)

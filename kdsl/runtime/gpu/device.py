@@ -21,6 +21,9 @@ class Device(Protocol):
     def allocate(self, size: int) -> int:
         """The address of uninitialised memory, which lasts until the call's work on the stream is done."""
 
+    def free(self, address: int) -> None:
+        """Give an allocation back early, in stream order."""
+
     def upload(self, device_address: int, host_address: int, size: int) -> None:
         """Copy in stream order, and wait for the copy."""
 

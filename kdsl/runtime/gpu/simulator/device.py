@@ -55,6 +55,9 @@ class SimulatedDevice:
     def allocate(self, size: int) -> int:
         return self._memory.allocate(size)
 
+    def free(self, address: int) -> None:
+        self._memory.free(address)
+
     def upload(self, device_address: int, host_address: int, size: int) -> None:
         self._require_memory(device_address, size)
         ctypes.memmove(device_address, host_address, size)

@@ -17,6 +17,9 @@ class Memory:
         self._blocks[block.ctypes.data] = block
         return block.ctypes.data
 
+    def free(self, address: int) -> None:
+        del self._blocks[address]
+
     def holds(self, address: int, size: int) -> bool:
         """Whether the range lies within one allocation."""
         return any(start <= address <= start + len(block) - size for start, block in self._blocks.items())
