@@ -3,7 +3,7 @@
 from kdsl import random
 from kdsl.interface.signature import Static, spec
 from kdsl.kernel import Kernel, kernel, parse
-from kdsl.language.errors import CompileError, KernelWarning, RewriteError
+from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError
 from kdsl.language.loops import parallel
 from kdsl.runtime.threads import get_num_threads, set_num_threads
 
@@ -11,6 +11,7 @@ __all__ = [
     "CompileError",
     "Kernel",
     "KernelWarning",
+    "RaceError",
     "RewriteError",
     "Static",
     "get_num_threads",

@@ -33,6 +33,10 @@ class CompileError(Exception):
         return "\n".join([self.message, *map(str, self.positions)])
 
 
+class RaceError(RuntimeError):
+    """The simulator has found a data race, or a read of shared memory that nothing has written."""
+
+
 class KernelWarning(UserWarning):
     """A kernel means what the Python means, but that is probably not what was meant."""
 

@@ -104,7 +104,8 @@ def test_launch_limits(grid, block):
         assert Host(call.handle(TWICE)).launch(grid, block, 0, 1, 0, 1, 0) == INVALID_VALUE
 
 
-def test_the_largest_launch_is_allowed():
+def test_the_largest_launch_is_allowed(monkeypatch):
+    monkeypatch.setattr(SimulatedKernel, "run", lambda *_: None)  # it would take hours
     nothing = binary("sim", "define ptx_kernel void @nothing() { ret void }", ["nothing"])
     with session("sim", {}, frozenset()) as call:
         host = Host(call.handle(nothing))
@@ -162,7 +163,7 @@ def test_an_interrupt_during_a_launch_reaches_the_caller(monkeypatch):
             raise RuntimeError(status)
 
 
-@pytest.mark.parametrize("name", ["llvm.nvvm.read.ptx.sreg.laneid", "rand"])
+@pytest.mark.parametrize("name", ["llvm.nvvm.read.ptx.sreg.smid", "rand"])
 def test_a_function_that_the_simulator_lacks_is_named(name):
     code = f"declare i32 @{name}()\ndefine ptx_kernel void @k() {{ %r = call i32 @{name}()\nret void }}"
     with pytest.raises(NotImplementedError, match=name), session("sim", {}, frozenset()) as call:

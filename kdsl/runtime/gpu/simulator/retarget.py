@@ -1,113 +1,101 @@
-"""Turns device IR into host IR, with a function for each kernel that runs a whole grid of it."""
+"""Turns device IR into host IR that calls the simulated processor, with an entry for each kernel."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import json
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 
-_I32, _POINTER = ir.IntType(32), ir.PointerType()
-_AXES = "xyz"
-_REGISTERS = [f"{name}.{axis}" for name in ("ctaid", "nctaid", "tid", "ntid") for axis in _AXES]
-_READ_REGISTER = "llvm.nvvm.read.ptx.sreg."
-_PARAMETER_TYPES = {
-    str(kind): kind
-    for kind in (ir.PointerType(addrspace=1), *map(ir.IntType, (8, 16, 32, 64)), ir.FloatType(), ir.DoubleType())
-}
+from kdsl.interface.simulation import SITES, Site
+from kdsl.language.errors import SourcePosition
+from kdsl.runtime.gpu.simulator.native.library import HOOKS, host_version
+from kdsl.runtime.gpu.simulator.native.state import FRAME_WORDS, MAX_BLOCK_THREADS, OPERAND_WORDS
+
+SHARED_MEMORY = "simulator.shared"
 
 
-class GridRunner(NamedTuple):
-    """A host function `void (void **kernelParams, uint32 grid x, y, z, uint32 block x, y, z)`."""
+class Entry(NamedTuple):
+    """A host function of CUDA's `void **kernelParams`, which runs one thread."""
 
     symbol: str
     pointer_parameters: tuple[int, ...]
     parameter_count: int
+    most_threads: int  # its launch bound
 
 
-def retarget(device_code: str, kernel_names: Sequence[str]) -> tuple[str, list[GridRunner]]:
-    """The host IR, and its runner for each kernel. Special registers are globals: run one grid at a time."""
+class Retargeted(NamedTuple):
+    code: str
+    entries: list[Entry]
+    imports: set[str]  # from the processor's library
+    sites: list[Site] | None  # None if the code has no hooks
+
+
+def retarget(device_code: str, kernel_names: Sequence[str]) -> Retargeted:
     program = llvm.parse_assembly(device_code)
-    harness = ir.Module()
-    harness.triple, harness.data_layout = program.triple, program.data_layout
-    registers = {name: _define_register(harness, name) for name in _REGISTERS}
+    harness, imports, stand_ins = [f'target triple = "{program.triple}"'], set(), set()
     for function in program.functions:
-        if function.is_declaration:
-            _redirect(function)
-    runners = [_define_runner(harness, registers, program.get_function(name)) for name in kernel_names]
-    program.link_in(llvm.parse_assembly(str(harness)))
+        if function.name in HOOKS:
+            imports.add(function.name)
+        elif function.is_declaration and (found := host_version(function.name)):
+            function.name = function.name.removeprefix("llvm.")
+            harness.append(_intrinsic(function, *found))
+            stand_ins.add(found[0])
+        elif function.is_declaration and re.match(r"llvm\.nvvm\.|(?!llvm\.)", function.name):
+            # The host's libraries might define it, but a GPU has none.
+            raise NotImplementedError(f"the device code calls {function.name}, which the simulator does not have")
+    harness += [f"declare i64 @{symbol}(ptr, i64)" for symbol in sorted(stand_ins)]
+    _bind_shared_memory(program)
+    entries, definitions = zip(*(_entry(program.get_function(name)) for name in kernel_names), strict=True)
+    program.link_in(llvm.parse_assembly("\n".join([*harness, *definitions])))
 
     # A kernel's calling convention does not exist on the host, so all that may remain of it is its inlined body.
-    exported = {runner.symbol for runner in runners}
+    exported = {entry.symbol for entry in entries}
     for function in program.functions:
         if not function.is_declaration and function.name not in exported:
             function.linkage = "internal"
             function.add_function_attribute("alwaysinline")
-    return str(program), runners
+    return Retargeted(str(program), list(entries), imports | stand_ins, _sites(device_code))
 
 
-def _reader_name(register: str) -> str:
-    return f"simulator.read.{register}"
+def _bind_shared_memory(program: llvm.ModuleRef) -> None:
+    shared = [variable for variable in program.global_variables if str(variable.type) == "ptr addrspace(3)"]
+    if len(shared) > 1 or not all(variable.is_declaration for variable in shared):
+        raise NotImplementedError("the simulator's only shared memory is the dynamic one, under one name")
+    for variable in shared:
+        variable.name = SHARED_MEMORY
 
 
-def _define_register(harness: ir.Module, name: str) -> ir.GlobalVariable:
-    register = ir.GlobalVariable(harness, _I32, f"simulator.{name}")
-    register.linkage, register.initializer = "internal", _I32(0)
-    builder = ir.IRBuilder(ir.Function(harness, ir.FunctionType(_I32, []), _reader_name(name)).append_basic_block())
-    builder.ret(builder.load(register, typ=_I32))
-    return register
+def _intrinsic(declaration: llvm.ValueRef, symbol: str, variant: int) -> str:
+    result, *types = map(str, declaration.global_value_type.elements)
+    parameters = ", ".join(f"{type} %operand{at}" for at, type in enumerate(types))
+    lines = [f'define {result} @"{declaration.name}"({parameters}) {{', f"%frame = alloca i64, i32 {FRAME_WORDS}"]
+    for at, type in enumerate(types):
+        lines += [f"%slot{at} = getelementptr i64, ptr %frame, i32 {at}", f"store {type} %operand{at}, ptr %slot{at}"]
+    lines.append(f"call i64 @{symbol}(ptr %frame, i64 {variant})")
+    if result == "void":
+        return "\n".join([*lines, "ret void }"])
+    lines.append(f"%results = getelementptr i64, ptr %frame, i32 {OPERAND_WORDS}")
+    return "\n".join([*lines, f"%result = load {result}, ptr %results, align 4", f"ret {result} %result }}"])
 
 
-def _redirect(declaration: llvm.ValueRef) -> None:
-    """Give an NVVM intrinsic the name of its host version, which linking then supplies."""
-    name = declaration.name
-    if (register := name.removeprefix(_READ_REGISTER)) != name and register in _REGISTERS:
-        declaration.name = _reader_name(register)
-    elif name.startswith("llvm.nvvm.") or not name.startswith("llvm."):
-        # The host's libraries might define it, but a GPU has none.
-        raise NotImplementedError(f"the device code calls {name}, which the simulator does not have")
+def _entry(kernel: llvm.ValueRef) -> tuple[Entry, str]:
+    types, symbol = [str(argument.type) for argument in kernel.arguments], f"simulator.run.{kernel.name}"
+    lines = [f'declare ptx_kernel void @"{kernel.name}"({", ".join(types)})', f'define i64 @"{symbol}"(ptr %slots) {{']
+    for at, type in enumerate(types):
+        lines.append(f"%slot{at} = getelementptr ptr, ptr %slots, i32 {at}")
+        lines += [f"%address{at} = load ptr, ptr %slot{at}", f"%value{at} = load {type}, ptr %address{at}, align 1"]
+    arguments = ", ".join(f"{type} %value{at}" for at, type in enumerate(types))
+    lines += [f'call ptx_kernel void @"{kernel.name}"({arguments})', "ret i64 0 }"]
+    pointers = tuple(at for at, type in enumerate(types) if type.startswith("ptr"))
+    bound = re.search(rb'"nvvm.maxntid"="(\d+)"', b" ".join(kernel.attributes))
+    return Entry(symbol, pointers, len(types), int(bound[1]) if bound else MAX_BLOCK_THREADS), "\n".join(lines)
 
 
-def _define_runner(harness: ir.Module, registers: dict[str, ir.GlobalVariable], kernel: llvm.ValueRef) -> GridRunner:
-    types = [_PARAMETER_TYPES[str(argument.type)] for argument in kernel.arguments]
-    callee = ir.Function(harness, ir.FunctionType(ir.VoidType(), types), kernel.name)
-    callee.calling_convention = "ptx_kernel"
-    runner_type = ir.FunctionType(ir.VoidType(), [_POINTER, *[_I32] * 6])
-    runner = ir.Function(harness, runner_type, f"simulator.run.{kernel.name}")
-    parameters, *extents = runner.args
-    builder = ir.IRBuilder(runner.append_basic_block())
-
-    arguments = []
-    for position, kind in enumerate(types):
-        slot = builder.gep(parameters, [_I32(position)], source_etype=_POINTER)
-        arguments.append(builder.load(builder.load(slot, typ=_POINTER), typ=kind, align=1))
-    with ExitStack() as loops:
-        for name, shape in (("ctaid", extents[:3]), ("tid", extents[3:])):
-            for axis, extent in reversed(list(zip(_AXES, shape, strict=True))):
-                builder.store(extent, registers[f"n{name}.{axis}"])
-                builder.store(loops.enter_context(_scrambled_loop(builder, extent)), registers[f"{name}.{axis}"])
-        builder.call(callee, arguments)
-    builder.ret_void()
-
-    pointers = tuple(position for position, kind in enumerate(types) if isinstance(kind, ir.PointerType))
-    return GridRunner(runner.name, pointers, len(types))
-
-
-@contextmanager
-def _scrambled_loop(builder: ir.IRBuilder, extent: ir.Value) -> Iterator[ir.Value]:
-    """Visit the odd indices downwards, then the even ones upwards: 5 3 1 0 2 4. `extent` is at least 1.
-
-    Code that needs either neighbour to have run first goes wrong in this order.
-    """
-    odd_count = builder.lshr(extent, _I32(1))
-    before, body = builder.block, builder.append_basic_block()
-    builder.branch(body)
-    builder.position_at_end(body)
-    step = builder.phi(_I32)
-    step.add_incoming(_I32(0), before)
-    centred = builder.sub(step, odd_count)
-    yield builder.xor(builder.shl(centred, _I32(1)), builder.ashr(centred, _I32(31)))
-    following, after = builder.add(step, _I32(1)), builder.append_basic_block()
-    step.add_incoming(following, builder.block)
-    builder.cbranch(builder.icmp_unsigned("<", following, extent), body, after)
-    builder.position_at_end(after)
+def _sites(device_code: str) -> list[Site] | None:
+    if not (found := re.search(rf"^; {SITES} (.*)$", device_code, re.MULTILINE)):
+        return None
+    return [
+        Site(op, tuple(arrays), *(tuple(SourcePosition(*each) for each in positions) for positions in places))
+        for op, arrays, *places in json.loads(found[1])
+    ]

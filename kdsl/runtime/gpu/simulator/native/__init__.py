@@ -1,0 +1,1 @@
+"""The simulated processor: one native library, which every simulated kernel calls."""
