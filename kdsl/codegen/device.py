@@ -59,7 +59,9 @@ def can_fail(function: gpu.FuncOp) -> bool:
     return any(isinstance(op, Failing) for op in function.walk())
 
 
-def emit_device(functions: Sequence[gpu.FuncOp], sites: ErrorSites) -> str:
+def emit_device(
+    functions: Sequence[gpu.FuncOp], sites: ErrorSites, kind: "Callable[..., DeviceEmitter] | None" = None
+) -> str:
     module = ir.Module("device", context=ir.Context())
     module.triple = NVPTX_TRIPLE
     for function in functions:
@@ -70,7 +72,7 @@ def emit_device(functions: Sequence[gpu.FuncOp], sites: ErrorSites) -> str:
         kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), function.sym_name.data)
         kernel.calling_convention = "ptx_kernel"
         _bound_launches(kernel, function)
-        emitter = _DeviceEmitter(kernel, sites, kernel.args[-1] if can_fail(function) else None)
+        emitter = (kind or DeviceEmitter)(kernel, sites, kernel.args[-1] if can_fail(function) else None)
         arguments = dict(zip(order, kernel.args, strict=False))
         emitter.emit_block(block, [from_stored(emitter.b, arguments[at], type) for at, type in enumerate(types)])
         emitter.b.ret_void()
@@ -91,7 +93,7 @@ def _generic(b: Native, parts: Parts) -> list[Native]:
     return [b.addrspacecast(part, POINTER) if getattr(part.type, "addrspace", 0) else part for part in parts]
 
 
-class _DeviceEmitter(TileEmitter):
+class DeviceEmitter(TileEmitter):
     pointer = GLOBAL_POINTER
 
     def emit_block(self, block: Block, arguments: Parts = ()) -> Parts:

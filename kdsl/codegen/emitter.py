@@ -54,7 +54,7 @@ def emits(*kinds: type[Operation]) -> Callable[[Any], Any]:
 
 
 @functools.cache
-def _methods(emitter: type) -> dict[type, Any]:
+def methods_of(emitter: type) -> dict[type, Any]:
     members = (member for base in reversed(emitter.__mro__) for member in vars(base).values())
     return {kind: member for member in members for kind in getattr(member, "emitted_ops", ())}
 
@@ -97,7 +97,7 @@ class Emitter(ABC):
     def emit_block(self, block: Block, arguments: Parts = ()) -> Parts:
         """Returns the parts of what the block yields."""
         self.bind(block.args, arguments)
-        methods = _methods(type(self))
+        methods = methods_of(type(self))
         for op in body_ops(block):
             made = methods.get(type(op), Emitter._lane_wise)(self, op)
             self.bind(op.results, made if isinstance(made, list) else [made])

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.codegen.device import emit_device
 from kdsl.codegen.errors import ErrorSites
+from kdsl.codegen.hooks import emit_hooked_device
 from kdsl.codegen.host import HostEmitter, declare, emit_packed_function, new_module
 from kdsl.codegen.launches import LaunchEmitter, workspace_bytes
 from kdsl.dialects import kd
@@ -25,7 +26,7 @@ class Emitted:
     workspace_bytes: int
 
 
-def emit_module(module: ModuleOp) -> Emitted:
+def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
     sites, host = ErrorSites(), new_module(allocates=any(isinstance(op, kd.AllocOp) for op in module.walk()))
     kernels = [
         op
@@ -34,7 +35,7 @@ def emit_module(module: ModuleOp) -> Emitted:
         for op in outer.body.ops
         if isinstance(op, gpu.FuncOp)
     ]
-    device = emit_device(kernels, sites)
+    device = (emit_hooked_device if hooked else emit_device)(kernels, sites)
     functions = {function.sym_name.data: declare(host, function) for function in functions_of(module)}
     entry = next(function for function in functions_of(module) if ENTRY in function.attributes)
     on_gpu = DeviceType[text_of(entry.attributes[ENTRY])] is not DeviceType.CPU

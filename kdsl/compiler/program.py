@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from types import FunctionType
 from typing import Any
@@ -58,11 +59,10 @@ class TracedProgram:
 
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
         host = host_machine()
-        module = self.scheduled(
-            Request(layouts, [tier]), Processor.of(host) if target == "cpu" else Gpu.of(gpu_machine(arch))
-        )
+        gpu = None if target == "cpu" else replace(Gpu.of(gpu_machine(arch)), is_simulated=target == "sim")
+        module = self.scheduled(Request(layouts, [tier]), gpu or Processor.of(host))
         with deep_recursion():
-            code = emit_module(split(module, target))
+            code = emit_module(split(module, target), hooked=target == "sim")
         device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
         return Binary(
             host.object_code(code.host, scheduled=True),

@@ -9,6 +9,7 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
+from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
 from kdsl.lowering.outline import outline_launches
 from kdsl.lowering.races import refuse_visible_races
@@ -61,6 +62,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     if on_cpu and peel_borders(version, prover):
         prover = prover.renamed(simplify(version))
     settle_parallelism(version, prover)  # after both: a loop needs plain indices, and no check, to be proved parallel
+    if isinstance(processor, Gpu) and processor.is_simulated:
+        claim_doubtful_accesses(version, prover)
     narrow_integers(version, prover.intervals)
     prover = prover.renamed(forward_stores(version))
     if STRICT not in version.attributes and (isinstance(processor, Gpu) or processor.has_fma):

@@ -30,6 +30,7 @@ _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 101:
 @dataclass(frozen=True)
 class Gpu:
     capability: int  # 90 for sm_90
+    is_simulated: bool = False
 
     @staticmethod
     def of(machine: Machine) -> "Gpu":

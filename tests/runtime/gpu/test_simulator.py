@@ -109,8 +109,8 @@ def test_the_largest_launch_is_allowed(monkeypatch):
     nothing = binary("sim", "define ptx_kernel void @nothing() { ret void }", ["nothing"])
     with session("sim", {}, frozenset()) as call:
         host = Host(call.handle(nothing))
-        assert host.launch(2**31 - 1, 1024, shared_bytes=48 * 1024) == 0
-        assert host.launch(1, 1, shared_bytes=48 * 1024 + 1) == INVALID_VALUE
+        assert host.launch(2**31 - 1, 1024, shared_bytes=163 * 1024) == 0
+        assert host.launch(1, 1, shared_bytes=163 * 1024 + 1) == INVALID_VALUE
 
 
 def test_host_memory_is_not_device_memory():

@@ -12,11 +12,10 @@ from kdsl.interface.program import Binary
 from kdsl.runtime.gpu.driver import PROTOTYPES, Result, device_context
 from kdsl.runtime.gpu.simulator.kernels import SimulatedKernel, kernels_of
 from kdsl.runtime.gpu.simulator.memory import Memory
+from kdsl.runtime.gpu.simulator.native.state import MAX_BLOCK_THREADS, MAX_SHARED_BYTES
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
-MAX_BLOCK_THREADS = 1024
-MAX_SHARED_BYTES = 48 * 1024
 
 
 class _Refusal(Exception):
@@ -32,6 +31,7 @@ class SimulatedDevice:
 
     index = 0
     arch = "sm_80"
+    shared_bytes = MAX_SHARED_BYTES
 
     def __init__(self, checks_pointers: bool) -> None:
         self.failure: BaseException | None = None  # of the last driver call that failed
@@ -91,6 +91,9 @@ class SimulatedDevice:
         if (kernel := self._kernels.get(function)) is None:
             raise _Refusal(Result.INVALID_HANDLE, f"{function:#x} is not a loaded function")
         _require_launchable(grid, block, shared_bytes)
+        if math.prod(block) > kernel.most_threads:
+            reason = f"the block {block} is larger than the launch bound of {kernel.name}, {kernel.most_threads}"
+            raise _Refusal(Result.INVALID_VALUE, reason)
         if extra or (kernel.parameter_count and not parameters):
             raise _Refusal(Result.INVALID_VALUE, f"the parameters of {kernel.name} must come in kernelParams alone")
         slots = (c_uint64 * kernel.parameter_count).from_address(parameters)
@@ -99,7 +102,7 @@ class SimulatedDevice:
             if self._checks_pointers and pointer and not self._memory.holds(pointer, 0):
                 reason = f"parameter {position} of {kernel.name}, {pointer:#x}, does not point to device memory"
                 raise _Refusal(Result.ILLEGAL_ADDRESS, reason)
-        kernel.run(parameters, grid, block)
+        kernel.run(parameters, grid, block, shared_bytes, self._memory.allocations())
 
     def _fill(self, address: int, byte: int, size: int, stream: int) -> None:
         self._require_stream(stream)

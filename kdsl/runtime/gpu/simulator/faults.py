@@ -1,9 +1,10 @@
 """Puts into words why the processor has stopped."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 
-from kdsl.interface.simulation import Site, Touch
+from kdsl.interface.simulation import Claim, Site, Touch
 from kdsl.language.errors import RaceError, SourcePosition
 from kdsl.runtime.gpu.simulator.native.accesses import Stamp
 from kdsl.runtime.gpu.simulator.native.state import WARP_SIZE, Outcome, State, Thread
@@ -32,10 +33,13 @@ class _Report:
 
     def error(self) -> Exception:
         state = self._state
+        # An uninitialised read may come of a race for shared memory, and anything else may come of that read.
+        if state.unset_read and not (state.outcome == Outcome.RACE and self._is_shared(state.fault_address)):
+            return self._unset_read(Stamp.of(state.unset_read))
         if state.outcome == Outcome.RACE:
             return self._race(Stamp.of(state.fault_first), Stamp.of(state.fault_second))
-        if state.unset_read:  # whatever else went wrong may have come of it
-            return self._unset_read(Stamp.of(state.unset_read))
+        if state.outcome == Outcome.ITERATIONS_RACE:
+            return self._iterations_race(Stamp.of(state.fault_first), Stamp.of(state.fault_second))
         if state.outcome == Outcome.OUT_OF_BOUNDS:
             return self._bad_address("outside {}")
         if state.outcome == Outcome.MISALIGNED:
@@ -49,11 +53,14 @@ class _Report:
             return self._divergence()
         return MemoryError("the simulator has run out of memory")
 
+    def _is_shared(self, address: int) -> bool:
+        return bool(0 <= address - self._state.shared.start < self._state.shared.size)
+
     def _array(self, stamp: Stamp, address: int) -> str:
         """An op with two arrays copies from global to shared memory."""
-        in_shared = 0 <= address - self._state.shared.start < self._state.shared.size or stamp.touch >= Touch.COPY
+        in_shared = self._is_shared(address) or stamp.touch >= Touch.COPY
         site = self._sites[stamp.site]
-        if not (name := site.arrays[0 if in_shared else -1] if site.arrays else ""):
+        if not (name := site.arrays[-1 if in_shared else 0] if site.arrays else ""):
             return "shared memory" if in_shared else "device memory"
         return f"`{name}`"
 
@@ -69,6 +76,13 @@ class _Report:
             f"block {self._state.block_number}" if same_block else "another block"
         )
         return RaceError("\n".join([heading, self._access(earlier, first), self._access(self._who(second), second)]))
+
+    def _iterations_race(self, first: Stamp, second: Stamp) -> RaceError:
+        claim, site = Claim.from_address(self._state.fault_address), self._sites[second.site]
+        indices = (ctypes.c_int64 * claim.rank).from_address(self._state.fault_address + ctypes.sizeof(Claim))
+        element = f"`{site.arrays[0] or 'an array'}[{', '.join(map(str, indices)) or '()'}]`"
+        heading = _lines(f"Two iterations of a parallel loop race for {element}", site.origin[-1:])
+        return RaceError("\n".join([heading, self._access("One", first), self._access("Another", second)]))
 
     def _who(self, stamp: Stamp) -> str:
         return f"Thread {stamp.thread} of block {self._state.block_number}"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from ctypes import POINTER, c_uint64, cast
 from typing import Any
 
 from kdsl.interface.program import Binary
 from kdsl.interface.simulation import Site
 from kdsl.native.loader import Library, load
 from kdsl.native.machine import host_machine
-from kdsl.runtime.gpu.simulator.native.state import MAX_SHARED_BYTES
+from kdsl.runtime.gpu.simulator.native.state import MAX_SHARED_BYTES, Region
 from kdsl.runtime.gpu.simulator.processor import Launch, the_processor
 from kdsl.runtime.gpu.simulator.retarget import SHARED_MEMORY, Entry, retarget
 from kdsl.runtime.lock import COMPILING
@@ -22,7 +23,7 @@ class SimulatedKernel:
         self.parameter_count = entry.parameter_count
         self.pointer_parameters = entry.pointer_parameters
         self.most_threads = entry.most_threads
-        self._library, self._sites = library, sites
+        self._library, self._sites, self._written_parameters = library, sites, entry.written_parameters
         self._entry = library.address(entry.symbol)
 
     def run(
@@ -33,7 +34,14 @@ class SimulatedKernel:
         shared_bytes: int = MAX_SHARED_BYTES,
         allocations: Sequence[range] | None = None,
     ) -> None:
-        the_processor().run(Launch(self._entry, parameters, grid, block, shared_bytes, allocations, self._sites))
+        slots = cast(parameters, POINTER(POINTER(c_uint64)))
+        written = [slots[position][0] for position in self._written_parameters]
+        regions = [
+            Region(each.start, len(each), any(address in each for address in written))
+            for each in sorted(allocations or (), key=lambda each: each.start)
+        ]
+        known = None if allocations is None else regions
+        the_processor().run(Launch(self._entry, parameters, grid, block, shared_bytes, known, self._sites))
 
 
 _compiled: weakref.WeakKeyDictionary[Binary, list[SimulatedKernel]] = weakref.WeakKeyDictionary()

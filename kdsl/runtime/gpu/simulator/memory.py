@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-GARBAGE = 0x7F  # huge as an integer and as a float, so that it shows in whatever is computed from it
+from kdsl.runtime.gpu.simulator.native.state import GARBAGE
 
 
 class Memory:
@@ -23,6 +23,9 @@ class Memory:
     def holds(self, address: int, size: int) -> bool:
         """Whether the range lies within one allocation."""
         return any(start <= address <= start + len(block) - size for start, block in self._blocks.items())
+
+    def allocations(self) -> list[range]:
+        return [range(start, start + len(block)) for start, block in self._blocks.items()]
 
     def release(self) -> None:
         self._blocks.clear()

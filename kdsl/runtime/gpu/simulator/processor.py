@@ -25,7 +25,7 @@ class Launch(NamedTuple):
     grid: Sequence[int]
     block: Sequence[int]
     shared_bytes: int
-    allocations: Sequence[range] | None  # all of device memory, if that is known
+    regions: Sequence[Region] | None  # all of device memory in order, if that is known
     sites: Sequence[Site] | None  # None for code without hooks
 
 
@@ -53,9 +53,7 @@ class Processor:
         with self._lock:
             if self._is_busy:
                 raise RuntimeError("a signal handler cannot use the simulator while it has interrupted a launch")
-            regions = (Region * (len(launch.allocations or ()) + 1))(
-                *(Region(block.start, len(block)) for block in sorted(launch.allocations or (), key=lambda b: b.start))
-            )
+            regions = (Region * len(launch.regions or ()))(*launch.regions or ())
             try:
                 self._is_busy = True
                 self._prepare(launch, regions)
@@ -75,10 +73,10 @@ class Processor:
         ctypes.memset(state.threads, 0, math.prod(launch.block) * ctypes.sizeof(Thread))
         state.entry, state.parameters = launch.entry, ctypes.cast(launch.parameters, ctypes.c_void_p).value or 0
         state.grid[:], state.block[:] = launch.grid, launch.block
-        state.shared = Region(self.shared_memory, launch.shared_bytes)
+        state.shared = Region(self.shared_memory, launch.shared_bytes, True)
         state.is_instrumented = launch.sites is not None
-        if launch.allocations is not None:
-            state.regions, state.region_count = ctypes.addressof(regions), len(launch.allocations)
+        if launch.regions is not None:
+            state.regions, state.region_count = ctypes.addressof(regions), len(launch.regions)
 
 
 the_processor = functools.cache(Processor)

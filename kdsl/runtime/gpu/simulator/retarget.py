@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from kdsl.interface.simulation import SITES, Site
+from kdsl.interface.simulation import SITES, WRITTEN, Site
 from kdsl.language.errors import SourcePosition
 from kdsl.runtime.gpu.simulator.native.library import HOOKS, host_version
 from kdsl.runtime.gpu.simulator.native.state import FRAME_WORDS, MAX_BLOCK_THREADS, OPERAND_WORDS
@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     pointer_parameters: tuple[int, ...]
     parameter_count: int
     most_threads: int  # its launch bound
+    written_parameters: Sequence[int]
 
 
 class Retargeted(NamedTuple):
@@ -46,7 +47,8 @@ def retarget(device_code: str, kernel_names: Sequence[str]) -> Retargeted:
             raise NotImplementedError(f"the device code calls {function.name}, which the simulator does not have")
     harness += [f"declare i64 @{symbol}(ptr, i64)" for symbol in sorted(stand_ins)]
     _bind_shared_memory(program)
-    entries, definitions = zip(*(_entry(program.get_function(name)) for name in kernel_names), strict=True)
+    written = _comment(device_code, WRITTEN) or {}
+    entries, definitions = zip(*(_entry(program.get_function(name), written) for name in kernel_names), strict=True)
     program.link_in(llvm.parse_assembly("\n".join([*harness, *definitions])))
 
     # A kernel's calling convention does not exist on the host, so all that may remain of it is its inlined body.
@@ -79,7 +81,7 @@ def _intrinsic(declaration: llvm.ValueRef, symbol: str, variant: int) -> str:
     return "\n".join([*lines, f"%result = load {result}, ptr %results, align 4", f"ret {result} %result }}"])
 
 
-def _entry(kernel: llvm.ValueRef) -> tuple[Entry, str]:
+def _entry(kernel: llvm.ValueRef, written: Mapping[str, list[int]]) -> tuple[Entry, str]:
     types, symbol = [str(argument.type) for argument in kernel.arguments], f"simulator.run.{kernel.name}"
     lines = [f'declare ptx_kernel void @"{kernel.name}"({", ".join(types)})', f'define i64 @"{symbol}"(ptr %slots) {{']
     for at, type in enumerate(types):
@@ -89,13 +91,20 @@ def _entry(kernel: llvm.ValueRef) -> tuple[Entry, str]:
     lines += [f'call ptx_kernel void @"{kernel.name}"({arguments})', "ret i64 0 }"]
     pointers = tuple(at for at, type in enumerate(types) if type.startswith("ptr"))
     bound = re.search(rb'"nvvm.maxntid"="(\d+)"', b" ".join(kernel.attributes))
-    return Entry(symbol, pointers, len(types), int(bound[1]) if bound else MAX_BLOCK_THREADS), "\n".join(lines)
+    most_threads = int(bound[1]) if bound else MAX_BLOCK_THREADS
+    return Entry(symbol, pointers, len(types), most_threads, written.get(kernel.name, pointers)), "\n".join(lines)
+
+
+def _comment(device_code: str, name: str) -> Any:
+    found = re.search(rf"^; {name} (.*)$", device_code, re.MULTILINE)
+    return found and json.loads(found[1])
 
 
 def _sites(device_code: str) -> list[Site] | None:
-    if not (found := re.search(rf"^; {SITES} (.*)$", device_code, re.MULTILINE)):
+    if (listed := _comment(device_code, SITES)) is None:
         return None
-    return [
-        Site(op, tuple(arrays), *(tuple(SourcePosition(*each) for each in positions) for positions in places))
-        for op, arrays, *places in json.loads(found[1])
-    ]
+
+    def places(positions: list[tuple[str, int, int]]) -> tuple[SourcePosition, ...]:
+        return tuple(SourcePosition(*position) for position in positions)
+
+    return [Site(op, tuple(arrays), places(positions), places(origin)) for op, arrays, positions, origin, _ in listed]

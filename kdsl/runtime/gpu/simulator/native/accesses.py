@@ -35,7 +35,7 @@ class Stamp(NamedTuple):
         return Stamp(site, touch, word >> _THREAD_SHIFT & 1023, word >> _EPOCH_SHIFT)
 
 
-def _kind(stamp: Word) -> Word:
+def kind_of(stamp: Word) -> Word:
     return (stamp >> SITE_BITS) & 7
 
 
@@ -47,7 +47,7 @@ def _is_atomic(kind: Word) -> Word:
     return (kind == Touch.ATOMIC) | (kind == Touch.ATOMIC_READ)
 
 
-def _stamp(f: Function, kind: Operand) -> Word:
+def stamp_now(f: Function, kind: Operand) -> Word:
     own = current(f)
     return (state(f).epoch << _EPOCH_SHIFT) | (own.number << _THREAD_SHIFT) | (own.site + kind * (1 << SITE_BITS))
 
@@ -57,13 +57,13 @@ def access(f: Function, site: Word, kind: Word, address: Word, shape: Word, span
     size, alignment = shape >> 8, shape & 0xFF
     current(f).site = site
     with f.if_((address < span[0]) | (address > span[1] - size)):
-        stop(f, Outcome.OUT_OF_BOUNDS, address, _stamp(f, kind), size)
+        stop(f, Outcome.OUT_OF_BOUNDS, address, stamp_now(f, kind), size)
     f.call(touch, kind, address, size, alignment, value)
 
 
 def touch(f: Function, kind: Word, address: Word, size: Word, alignment: Word, value: Word) -> None:
     """`value` is the address of what a plain write stores."""
-    s, stamp = state(f), _stamp(f, kind)
+    s, stamp = state(f), stamp_now(f, kind)
     with f.if_(address & (alignment - 1)):
         stop(f, Outcome.MISALIGNED, address, stamp, alignment)
     region = f.call(_region_of, address, size)
@@ -72,6 +72,7 @@ def touch(f: Function, kind: Word, address: Word, size: Word, alignment: Word, v
         f.return_if(((address >= stack) & (address < stack + STACK_BYTES)) | (s.regions == 0))
         stop(f, Outcome.OUT_OF_BOUNDS, address, stamp, size)
     f.return_if((s.has_failed != 0) | (s.is_instrumented == 0))  # a thread that fails leaves its work undone
+    f.return_if((kind <= Touch.ATOMIC_READ) & (region.struct(Region).is_written == 0))
     first_epoch = (region == s.shared).choose(s.block_epoch, 1)
     done, granule = f.variable(0), (size & (size * -1)).at_most(alignment)
     with f.while_(lambda: done.value < size):
@@ -133,7 +134,7 @@ def _is_over(f: Function, stamp: Word, first_epoch: Word) -> None:
     """Whether an access is sure to have happened before what the current thread does now."""
     s, own, epoch, other = state(f), current(f), stamp >> _EPOCH_SHIFT, _thread(stamp)
     f.return_if(epoch < first_epoch, 1)
-    f.return_if((epoch < s.block_epoch) | (_kind(stamp) == Touch.COPY), 0)
+    f.return_if((epoch < s.block_epoch) | (kind_of(stamp) == Touch.COPY), 0)
     f.return_if((other == own.number) | (epoch < s.barrier_epoch), 1)
     f.return_((other // WARP_SIZE == own.number // WARP_SIZE) & (epoch < own.met[other % WARP_SIZE]))
 
@@ -142,19 +143,19 @@ def _is_over(f: Function, stamp: Word, first_epoch: Word) -> None:
 def _concurrent(f: Function, pair: Word, stamp: Word, first_epoch: Word) -> Iterator[Word]:
     with f.range(2) as position:
         other = pair[position]
-        both_atomic = _is_atomic(_kind(stamp)) & _is_atomic(_kind(other))
+        both_atomic = _is_atomic(kind_of(stamp)) & _is_atomic(kind_of(other))
         with f.if_((f.call(_is_over, other, first_epoch) | both_atomic) == 0):
             yield other
 
 
 def _shadow(f: Function, cell: Word, stamp: Word, first_epoch: Word, address: Word, size: Word, value: Word) -> None:
-    kind = _kind(stamp)
+    kind = kind_of(stamp)
     with f.if_(kind == Touch.LANDING):  # the copy was checked when it began, and all since then against it
         cell[0] = cell[1] = 0
         f.return_()
     with _concurrent(f, cell, stamp, first_epoch) as other:
         differs = f.variable(1)
-        with f.if_((kind == Touch.WRITE) & (_kind(other) == Touch.WRITE)):
+        with f.if_((kind == Touch.WRITE) & (kind_of(other) == Touch.WRITE)):
             differs.value = f.call("memcmp", address, value, size) & 0xFFFFFFFF
         with f.if_(differs.value):
             stop(f, Outcome.RACE, address, other, stamp)

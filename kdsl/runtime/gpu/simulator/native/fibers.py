@@ -78,6 +78,8 @@ def allocate(f: Function, size: Word) -> None:
 
 def free_all(f: Function) -> None:
     s = state(f)
+    f.call("free", s.claims)
+    s.claims = 0
     with f.while_(lambda: s.allocations):
         block = s.allocations
         s.allocations = block[0]

@@ -5,7 +5,7 @@ import re
 from kdsl.interface import simulation
 from kdsl.native.words import Word
 from kdsl.native.writer import Body, Function, write_module
-from kdsl.runtime.gpu.simulator.native import accesses, collectives, fibers, scheduler, tiles
+from kdsl.runtime.gpu.simulator.native import accesses, claims, collectives, fibers, scheduler, tiles
 from kdsl.runtime.gpu.simulator.native.state import current, state
 
 RUN_SLICE, FREE_ALL = "simulator.run_slice", "simulator.free_all"
@@ -53,6 +53,7 @@ def _fail(f: Function) -> None:
 HOOKS: dict[str, Body] = {
     simulation.POLL: fibers.poll,
     simulation.ACCESS: accesses.access,
+    simulation.CLAIM: claims.claim,
     simulation.ARRIVE: _arrive,
     simulation.FAIL: _fail,
 }

@@ -60,7 +60,7 @@ class Warp(ctypes.Structure):
 
 
 class Region(ctypes.Structure):
-    _fields_ = words("start", "size", "pages")
+    _fields_ = words("start", "size", "is_written", "pages")
 
 
 class State(ctypes.Structure):
