@@ -3,8 +3,10 @@
 from kdsl import random
 from kdsl.interface.signature import Static, spec
 from kdsl.kernel import Kernel, kernel, parse
+from kdsl.language.arrays import compute
 from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError
 from kdsl.language.loops import parallel
+from kdsl.library.arrays.reductions import reduce
 from kdsl.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -14,11 +16,13 @@ __all__ = [
     "RaceError",
     "RewriteError",
     "Static",
+    "compute",
     "get_num_threads",
     "kernel",
     "parallel",
     "parse",
     "random",
+    "reduce",
     "set_num_threads",
     "spec",
 ]

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
-from kdsl.dialects.opcodes import constant_of, integer_of, opcode_of
+from kdsl.dialects.opcodes import constant_of, definition, integer_of, opcode_of
 from kdsl.dialects.structure import Access, AnyLoop, Failing, Loop, blocks_of, body_ops, carried, counter, inner_ops
 from kdsl.dialects.types import array_type, bit_width, is_float
 from kdsl.native.processor import Processor
@@ -32,7 +32,7 @@ def op_cost(op: Operation) -> float:
         return _LIBRARY
     if opcode in INTEGER_DIVISIONS:
         return _DIVISION * (2 if constant_of(op.operands[1]) is None else 0.5)
-    if isinstance(op, arith.ConstantOp | kd.DimOp):
+    if isinstance(op, (arith.ConstantOp, kd.DimOp, kd.RoundedOp, *kd.SHAPE_OPS)):
         return 0
     return _DIVISION if opcode in ("divf", "sqrt") else _SIMPLE
 
@@ -53,6 +53,9 @@ def expected_trips(loop: AnyLoop) -> float:
     lower, upper = integer_of(loop.lb), integer_of(loop.ub)
     if lower is not None and upper is not None:
         return max(upper - lower, 1)
+    match lower, definition(loop.ub):
+        case 0, ("minsi", (_, most)) if (upper := integer_of(most)) is not None:
+            return max(min(upper, _USUAL_TRIPS), 1)
     return _TRIPS_FROM_DATA if _comes_from_memory(loop.lb) and _comes_from_memory(loop.ub) else _USUAL_TRIPS
 
 

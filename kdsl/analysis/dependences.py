@@ -43,7 +43,8 @@ class Dependences:
         for access in accesses_in(self._loop):
             by_array.setdefault(access.array, []).append(access)
         for array, accesses in by_array.items():
-            if not (writes := [access for access in accesses if isinstance(access, kd.Write)]):
+            writes = [access for access in accesses if isinstance(access, kd.Write)]
+            if not writes or self._aliasing.roots(array) <= self._inside:  # or else each iteration has its own
                 continue
             for others in (found for key, found in by_array.items() if self._aliasing.may_overlap(array, key)):
                 yield from self._between(writes, others)
@@ -52,7 +53,7 @@ class Dependences:
         same_array = writes[0].array is others[0].array
         if self._as_written and not same_array:
             return
-        if not (self._aliasing.disjoint or self._as_written):
+        if not (self._aliasing.is_plain(writes[0].array) or self._as_written):
             yield Conflict(writes[0], others[0], Certainty.OVERLAP)
             return
         if not same_array or writes[0].array in self._inside:

@@ -79,7 +79,7 @@ class Intervals:
         if forwarded(value) is not value:
             return self.of(forwarded(value))
         owner = value.owner
-        if isinstance(owner, kd.DimOp):
+        if isinstance(owner, kd.DimOp | kd.ExtentOp | kd.BoundOp | kd.MeetOp | kd.StretchOp):
             return 0, MAX_EXTENT
         if isinstance(owner, kd.IndexOp):
             return 0, max(0, self.of(owner.extent)[1] - 1)

@@ -6,7 +6,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.analysis.memory import is_opaque
+from kdsl.analysis.memory import Allocation, is_opaque
 from kdsl.dialects.opcodes import integer_of, opcode_of
 from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, inner_ops, sources, yielded
 from kdsl.dialects.types import ArrayType
@@ -21,7 +21,7 @@ class Lanes:
         while self._changed:
             self._changed = False
             self._visit(loop.body.block)
-        self.possible = not any(map(is_opaque, inner_ops(loop))) and not any(
+        self.possible = not any(is_opaque(op) or isinstance(op, Allocation) for op in inner_ops(loop)) and not any(
             isinstance(value.type, ArrayType) and stride != 0 for value, stride in self._strides.items()
         )
 

@@ -6,14 +6,18 @@ from xdsl.dialects import func, scf
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from kdsl.dialects import kd, launch, simd
+from kdsl.dialects.array import Iterating
 from kdsl.dialects.functions import DISJOINT
 from kdsl.dialects.opcodes import is_arithmetic
-from kdsl.dialects.structure import Access, AnyLoop, Failing, inner_ops, sources
+from kdsl.dialects.structure import Access, AnyLoop, Failing, defined_in, inner_ops, precedes, sources
 from kdsl.dialects.types import ArrayType
 
 Roots = frozenset[SSAValue]
 _WRITES = (kd.Write, simd.StoreOp)
 _STRUCTURE = (AnyLoop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, func.ReturnOp, launch.TasksOp, launch.GridOp)
+_VIEWS = (kd.ViewOp, kd.StridedOp)
+Allocation = kd.AllocOp | kd.ScratchOp
+_KNOWN = (Access, Failing, simd.LoadOp, simd.StoreOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
 
 
 def roots_of(array: SSAValue) -> Roots:
@@ -24,7 +28,7 @@ def roots_of(array: SSAValue) -> Roots:
         inputs = sources(value)
         if not inputs and isinstance(value, OpResult):
             inputs = [operand for operand in value.op.operands if isinstance(operand.type, ArrayType)]
-        if not inputs:
+        if not inputs and not isinstance(value.owner, kd.AbsentOp):
             roots.add(value)
         pending += [other for other in inputs if other not in seen]
         seen.update(inputs)
@@ -33,7 +37,7 @@ def roots_of(array: SSAValue) -> Roots:
 
 def is_opaque(op: Operation) -> bool:
     """Whether `op` is one whose effects kdsl does not know, such as a user's own. Nothing moves across it."""
-    return not (is_arithmetic(op) or isinstance(op, (Access, Failing, simd.LoadOp, simd.StoreOp, *_STRUCTURE)))
+    return not (is_arithmetic(op) or isinstance(op, _KNOWN))
 
 
 def accesses_in(op: Operation) -> list[Access]:
@@ -49,32 +53,77 @@ def written_in(op: Operation) -> list[SSAValue]:
     return list(arrays)
 
 
+def written_outside(op: Operation) -> list[SSAValue]:
+    """Those of the written arrays that `op` did not make for itself."""
+    written = written_in(op)
+    inside = defined_in(op) if written else set()
+    return [each for each in written if not roots_of(each) <= inside]
+
+
+def read_in(op: Operation) -> list[SSAValue]:
+    return list(dict.fromkeys(inner.array for inner in op.walk() if isinstance(inner, kd.LoadOp | kd.UpdateOp)))
+
+
 def is_repeatable(function: func.FuncOp) -> bool:
-    """Whether a run that was cut short leaves no trace in another: the function reads nothing that it writes."""
-    aliasing, written = Aliasing(function), written_in(function)
-    loaded = {op.array for op in accesses_in(function) if not isinstance(op, kd.StoreOp)}
-    return not any(map(is_opaque, inner_ops(function))) and not any(aliasing.overlaps_any(a, written) for a in loaded)
+    """Whether a run that was cut short leaves no trace in another: the function reads no argument that it writes."""
+    aliasing = Aliasing(function)
+    written = [each for each in written_in(function) if aliasing.may_be_argument(each)]
+    if any(map(is_opaque, inner_ops(function))):
+        return False
+    return not any(aliasing.overlaps_any(each, written) for each in read_in(function))
+
+
+def base_of(view: SSAValue) -> SSAValue:
+    while isinstance(view.owner, _VIEWS):
+        view = view.owner.array
+    return view
 
 
 class Aliasing:
     def __init__(self, function: func.FuncOp) -> None:
         self.disjoint = DISJOINT in function.attributes
         self._roots: dict[SSAValue, Roots] = {}
+        self._overlaps: dict[tuple[SSAValue, SSAValue], bool] = {}
 
     def roots(self, array: SSAValue) -> Roots:
         if array not in self._roots:
             self._roots[array] = roots_of(array)
         return self._roots[array]
 
+    def may_be_argument(self, array: SSAValue) -> bool:
+        return any(isinstance(root, BlockArgument) for root in self.roots(array))
+
+    def is_plain(self, array: SSAValue) -> bool:
+        """Whether its memory can be reached only in ways that the IR shows."""
+        return self.disjoint or not self.may_be_argument(array)
+
     def may_overlap(self, first: SSAValue, second: SSAValue) -> bool:
-        ours, theirs = self.roots(first), self.roots(second)
-        if not self.disjoint and _has_argument(ours) and _has_argument(theirs):
+        """At one time. Two arrays that a loop swaps never do, nor does a new array with one from before it."""
+        if first is second:
             return True
-        return not ours.isdisjoint(theirs)
+        if (known := self._overlaps.get((first, second))) is None:
+            known = self._overlaps[first, second] = self._may_meet(first, second, set())
+        return known
+
+    def _may_meet(self, x: SSAValue, y: SSAValue, apart: set[frozenset[SSAValue]]) -> bool:
+        """By induction over the iterations of loops, for which the pairs in `apart` are taken not to."""
+        x, y = base_of(x), base_of(y)
+        if x is y:
+            return True
+        if (self.roots(x).isdisjoint(self.roots(y)) and (self.is_plain(x) or self.is_plain(y))) or {x, y} in apart:
+            return False
+        apart.add(frozenset((x, y)))
+        if x.owner is y.owner:
+            pairs = list(zip(sources(x), sources(y), strict=True))
+            return not pairs or any(self._may_meet(*pair, apart) for pair in pairs)
+        if not precedes(x, y):
+            x, y = y, x
+        return not precedes(x, y) or any(self._may_meet(x, source, apart) for source in sources(y))
 
     def overlaps_any(self, array: SSAValue, others: Iterable[SSAValue]) -> bool:
         return any(self.may_overlap(array, other) for other in others)
 
 
-def _has_argument(roots: Roots) -> bool:
-    return any(isinstance(root, BlockArgument) for root in roots)
+def is_independent_by_making(loop: Operation, aliasing: Aliasing) -> bool:
+    """Whether it is the loop of an array operation, and what that takes for granted holds."""
+    return kd.INDEPENDENT in loop.attributes and (aliasing.disjoint or all(map(aliasing.is_plain, written_in(loop))))

@@ -37,7 +37,14 @@ class Prover:
         self._forms: dict[tuple[SSAValue, bool], Polynomial] = {}
         self._facts: dict[Block, Claims] = {}
         self._heights: dict[SSAValue, int] = {}
+        self._equal: dict[SSAValue, Polynomial] = {}
         self._steps = 0
+
+    def equate(self, value: SSAValue, polynomial: Polynomial) -> None:
+        """From here on, `value` is taken to be the polynomial, whose atoms do not depend on it."""
+        self._equal[value] = polynomial
+        if (value, False) in self._forms or (value, True) in self._forms:
+            self._forms.clear()
 
     @property
     def assumed(self) -> Claims:
@@ -67,6 +74,8 @@ class Prover:
     def _expand(self, value: SSAValue, modular: bool) -> Polynomial:
         if (number := integer_of(value)) is not None:
             return Polynomial.of(number)
+        if (equal := self._equal.get(value)) is not None:
+            return equal.substituted({atom: self.form(atom, modular=modular) for atom in equal})
         opcode, operands = definition(value)
         if opcode == "extsi" or (opcode == "extui" and self.intervals.of(operands[0])[0] >= 0):
             return self.form(operands[0])
@@ -215,6 +224,10 @@ class Prover:
                 yield from ([beyond(self.form(arm))] for arm in arms)
             case ("minsi" | "maxsi", arms) | ("select", (_, *arms)):
                 yield [beyond(self.form(arm)) for arm in arms]
+            case "extent", (length,):
+                yield [beyond(self.form(length)), *[beyond(0)] * (not lower)]
+            case "bound", (_, extent) if not lower:
+                yield [beyond(self.form(extent))]
             case "floormod", (_, divisor):
                 yield [self.form(divisor) - 1, beyond(0 if lower else self.form(divisor) - 1)]
             case "floordivsi", (dividend, divisor) if (size := integer_of(divisor) or 0) > 0:

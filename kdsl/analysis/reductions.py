@@ -10,7 +10,7 @@ from xdsl.ir import Operation, OpResult, SSAValue, Use
 from kdsl.analysis.memory import written_in
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import CASTS, constant_of, definition, is_arithmetic, opcode_of
-from kdsl.dialects.structure import Access, Loop, carried, sources, terminator, yielded
+from kdsl.dialects.structure import Access, Loop, carried, passed_on, sources, terminator, yielded
 from kdsl.dialects.types import ArrayType, array_type, is_float, is_half
 
 _SYMMETRIC = "addi addf muli mulf andi ori xori minsi maxsi minui maxui minimumf maximumf minnumf maxnumf"
@@ -41,6 +41,10 @@ class Reduction:
     @property
     def rounds(self) -> bool:
         return self.combiner in ("addf", "mulf")
+
+
+def may_reorder(reduction: Reduction | None, *, strict: bool) -> bool:
+    return reduction is not None and not reduction.in_order and not (strict and reduction.rounds)
 
 
 def _step(opcode: str | None, place: int) -> Reduction | None:
@@ -125,18 +129,7 @@ def _passed_on(use: Use) -> Sequence[SSAValue] | None:
     op, index = use.operation, use.index
     if opcode_of(op) == "select":
         return op.results if index else None
-    if isinstance(op, Loop):
-        return (carried(op)[index - 3], op.results[index - 3]) if index >= 3 else None
-    if isinstance(op, scf.WhileOp):
-        return (op.before_region.block.args[index],)
-    parent = op.parent_op()
-    if isinstance(op, scf.ConditionOp) and isinstance(parent, scf.WhileOp):
-        return (parent.after_region.block.args[index - 1], parent.results[index - 1]) if index else None
-    if not isinstance(op, scf.YieldOp | kd.YieldOp) or parent is None:
-        return None
-    if isinstance(parent, scf.WhileOp):
-        return (parent.before_region.block.args[index],)
-    return (carried(parent)[index], parent.results[index]) if isinstance(parent, Loop) else (parent.results[index],)
+    return passed_on(op, index)
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,10 @@ class Emitter(ABC):
             data = b.select(b.icmp_signed("==", extent, I64(0)), array.data, data)
         return Array(data, shape, self.values(op.strides)).parts
 
+    @emits(kd.AbsentOp)
+    def _absent(self, op: kd.AbsentOp) -> Parts:
+        return [type(None) for type in self.types(op.results)]
+
     @emits(kd.ScratchOp)
     def _scratch(self, op: kd.ScratchOp) -> Parts:
         shape = [integer_of(extent) or 0 for extent in op.shape]

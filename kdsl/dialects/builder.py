@@ -1,5 +1,6 @@
 """Makes ops. It folds, shares and hoists arithmetic as it goes, which is far cheaper than a pass that does so later."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, Intege
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from kdsl.dialects import kd, simd
+from kdsl.dialects.array import ComputeOp, MatmulOp
 from kdsl.dialects.folding import fold
 from kdsl.dialects.locations import UNKNOWN, suggest_name
 from kdsl.dialects.opcodes import COMPARISONS, integer_of, spelling
 from kdsl.dialects.structure import Loop, counter
-from kdsl.dialects.types import array_type, dtype_of, element_of, is_float, lanes_of, text_attr, with_lanes
+from kdsl.dialects.types import ArrayType, array_type, dtype_of, element_of, is_float, lanes_of, text_attr, with_lanes
 
 Operand: TypeAlias = SSAValue | int | float
 Values: TypeAlias = Sequence[SSAValue]
@@ -157,6 +159,10 @@ class Builder:
             known = self._shared[key] = self.arithmetic(arith.ConstantOp, (), type, {"value": value})
         return known
 
+    def nothing(self, type: Attribute) -> SSAValue:
+        """A value for a place that is never read."""
+        return self.arithmetic(kd.AbsentOp, (), type) if isinstance(type, ArrayType) else self.constant(0, type)
+
     def value(self, operand: Operand, type: Attribute = i64) -> SSAValue:
         return operand if isinstance(operand, SSAValue) else self.constant(operand, type)
 
@@ -217,18 +223,29 @@ class Builder:
     def dim(self, array: SSAValue, axis: int) -> SSAValue:
         if axis == array_type(array).rank:
             return self.constant(2)  # the parts of a complex number
+        if (shape := getattr(array.owner, "shape", None)) is not None:  # of an op that makes an array or a view
+            return self.value(shape[axis])
         return self.arithmetic(kd.DimOp, [array], i64, {"axis": _attribute(axis)})
 
     def shape(self, array: SSAValue) -> list[SSAValue]:
         return [self.dim(array, axis) for axis in range(array_type(array).rank)]
 
     def strides(self, array: SSAValue) -> list[SSAValue]:
-        axes = range(array_type(array).rank)
-        return [self.arithmetic(kd.StrideOp, [array], i64, {"axis": _attribute(axis)}) for axis in axes]
+        return [self.stride(array, axis) for axis in range(array_type(array).rank)]
+
+    def stride(self, array: SSAValue, axis: int) -> SSAValue:
+        if isinstance(op := array.owner, kd.StridedOp):
+            return op.strides[axis]
+        if isinstance(op, kd.AllocOp | kd.ScratchOp | ComputeOp | MatmulOp):
+            return self.product(op.shape[axis + 1 :])
+        return self.arithmetic(kd.StrideOp, [array], i64, {"axis": _attribute(axis)})
+
+    def product(self, factors: Values) -> SSAValue:
+        return functools.reduce(self.mul, factors, self.constant(1))
 
     def strided(self, array: SSAValue, indices: Values, shape: Values, strides: Values, type: Attribute) -> SSAValue:
-        sizes = DenseArrayBase.from_list(i32, [1, len(indices), len(shape), len(strides)])
-        return self.arithmetic(kd.StridedOp, [array, *indices, *shape, *strides], type, {"operandSegmentSizes": sizes})
+        sizes = segments([array], indices, shape, strides)
+        return self.arithmetic(kd.StridedOp, [array, *indices, *shape, *strides], type, sizes)
 
     def load(self, array: SSAValue, indices: Sequence[Operand]) -> SSAValue:
         return self.create(kd.LoadOp, [array, *map(self.value, indices)], [array_type(array).scalar]).result
@@ -321,6 +338,11 @@ class Builder:
         return self.create(
             scf.WhileOp, initial, types, [before, self.block(types, Nesting.LOOP, scf.YieldOp, body)]
         ).res
+
+
+def segments(*groups: Values) -> dict[str, Attribute]:
+    """The property that tells an op's groups of operands apart."""
+    return {"operandSegmentSizes": DenseArrayBase.from_list(i32, list(map(len, groups)))}
 
 
 _AXES = tuple(IntegerAttr(axis, i64) for axis in range(8))

@@ -1,13 +1,14 @@
 """Copies IR through a builder. Passes that rebuild a region subclass it, or seed its `values`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
+from kdsl.dialects import array, kd
 from kdsl.dialects.builder import Builder, Nesting, Values
 from kdsl.dialects.opcodes import CASTS, constant_of, integer_of, is_arithmetic, opcode_of
-from kdsl.dialects.structure import AnyLoop, Loop, body_ops, yielded
+from kdsl.dialects.structure import AnyLoop, Loop, body_ops, captured_by, yielded
 
 
 class Copier:
@@ -34,6 +35,15 @@ class Copier:
         for op in body_ops(block):
             self.visit(op)
         return self.get_all(yielded(block))
+
+    def recompute(self, value: SSAValue, is_missing: Callable[[SSAValue], bool]) -> SSAValue:
+        """Copy the ops that lead to `value`, as far back as their results are missing here."""
+        if value not in self.values and is_missing(value):
+            assert isinstance(value, OpResult)
+            for needed in (*value.op.operands, *(captured_by(value.op) if value.op.regions else ())):
+                self.recompute(needed, is_missing)
+            self.visit(value.op)
+        return self.get(value)
 
     def copy_loop(
         self, loop: Loop, lower: SSAValue, upper: SSAValue, initial: Values, *, parallel: bool = False
@@ -63,6 +73,9 @@ class Copier:
             return [self.b.op(opcode, *operands, to=op.results[0].type if converts else None)]
         if isinstance(op, arith.ConstantOp) and (number := constant_of(op.result)) is not None:
             return [self.b.constant(number, op.result.type)]
+        if isinstance(op, kd.AxisQuery):
+            query = self.b.dim if isinstance(op, kd.DimOp) else self.b.stride
+            return [query(operands[0], op.axis.value.data)]
         if is_arithmetic(op):
             return [self.b.arithmetic(type(op), operands, op.results[0].type, op.properties)]
         if isinstance(op, scf.IfOp) and (known := integer_of(operands[0])) is not None:
@@ -77,6 +90,6 @@ class Copier:
 
     def _copy_block(self, op: Operation, block: Block) -> Block:
         assert block.last_op is not None
-        nesting = Nesting.LOOP if isinstance(op, AnyLoop) else Nesting.APART
+        nesting = Nesting.LOOP if isinstance(op, AnyLoop | array.Iterating | array.ViewOp) else Nesting.APART
         nesting = Nesting.BRANCH if isinstance(op, scf.IfOp) else nesting
         return self.b.block(block.arg_types, nesting, type(block.last_op), lambda values: self.inline(block, values))

@@ -4,8 +4,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from xdsl.dialects import arith
 from xdsl.ir import Attribute, SSAValue
 
+from kdsl.dialects import kd
 from kdsl.dialects.opcodes import CASTS, INT_COMPARISONS, constant_of, definition, integer_of
 from kdsl.dialects.types import bit_width, is_float
 
@@ -52,6 +54,8 @@ def fold(b: "Builder", opcode: str, operands: Sequence[SSAValue], type: Attribut
         return _fold_select(b, *operands)
     if opcode in CASTS:
         return _fold_cast(b, opcode, operands[0], type)
+    if opcode in _SHAPE_FOLDS:
+        return _SHAPE_FOLDS[opcode](b, *operands)
     if len(operands) == 2 and not is_float(operands[0].type):
         return _fold_integers(b, opcode, operands[0], operands[1], type)
     return None
@@ -121,3 +125,43 @@ def _fold_select(b: "Builder", condition: SSAValue, yes: SSAValue, no: SSAValue)
             if (x, y) == (no, yes):
                 return b.op(_EXTREMES[predicate][1], no, yes)
     return None
+
+
+def _fold_extent(b: "Builder", x: SSAValue) -> SSAValue | None:
+    if (number := integer_of(x)) is not None:
+        return b.constant(max(number, 0))
+    match definition(x):
+        case "addi", (inner, offset) if isinstance(inner.owner, kd.ExtentOp) and (integer_of(offset) or 0) < 0:
+            if isinstance(whole := inner.owner.operand.owner, arith.AddiOp) and isinstance(whole.lhs.owner, kd.DimOp):
+                return b.op("extent", b.add(inner.owner.operand, offset))
+    return x if isinstance(x.owner, kd.DimOp | kd.ExtentOp | kd.MeetOp | kd.BoundOp) else None
+
+
+def _fold_bound(b: "Builder", index: SSAValue, extent: SSAValue) -> SSAValue | None:
+    number, size = integer_of(index), integer_of(extent)
+    if number is not None and size is not None:
+        return b.constant(slice(number).indices(size)[1])
+    return index if number == 0 or index is extent else None
+
+
+def _fold_meet(b: "Builder", x: SSAValue, y: SSAValue) -> SSAValue | None:
+    if (number := integer_of(x)) is not None:
+        return y if number == 1 else x
+    return x if x is y or integer_of(y) == 1 else None
+
+
+def _fold_stretch(b: "Builder", index: SSAValue, own: SSAValue, full: SSAValue) -> SSAValue | None:
+    if (number := integer_of(own)) is not None or own is full or integer_of(index) == 0:
+        return b.constant(0) if number == 1 else index
+    if isinstance(outer := index.owner, kd.StretchOp) and outer.own is full:
+        return b.op("stretch", outer.index, own, outer.full)
+    return None
+
+
+_SHAPE_FOLDS: dict[str, Callable[..., SSAValue | None]] = {
+    "usually": lambda _, condition: None if integer_of(condition) is None else condition,
+    "extent": _fold_extent,
+    "bound": _fold_bound,
+    "meet": _fold_meet,
+    "stretch": _fold_stretch,
+}

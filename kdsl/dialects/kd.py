@@ -32,6 +32,9 @@ BORDER = "kd.border"
 """An attribute of a loop over the few iterations at the edge of another, which are not worth optimising."""
 ACCURATE = "kd.accurate"
 """An attribute of a loop whose floating-point sums must not lose more to rounding as it grows longer."""
+INDEPENDENT = "kd.independent"
+"""An attribute of a loop of an array operation. Apart from what it carries, its iterations are independent, unless the
+arguments that it writes overlap."""
 RESULT = "kd.result"
 """An attribute of a `kd.alloc` whose memory the kernel may return."""
 
@@ -133,6 +136,17 @@ class AllocOp(IRDLOperation):
     result = result_def(ArrayType)
 
     assembly_format = "`(` $shape `)` attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class AbsentOp(IRDLOperation):
+    """An array without elements, for a variable that has no value on this path."""
+
+    name = "kd.absent"
+    result = result_def(ArrayType)
+
+    traits = traits_def(Pure())
+    assembly_format = "attr-dict `:` type($result)"
 
 
 @irdl_op_definition
@@ -365,9 +379,7 @@ class HypotOp(BinaryOp):
     name = "kd.hypot"
 
 
-@irdl_op_definition
-class ErfcOp(IRDLOperation):
-    name = "kd.erfc"
+class UnaryOp(IRDLOperation):
     T: ClassVar = VarConstraint("T", AnyAttr())
     operand = operand_def(T)
     result = result_def(T)
@@ -376,8 +388,66 @@ class ErfcOp(IRDLOperation):
     assembly_format = "$operand attr-dict `:` type($result)"
 
 
-SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, HypotOp, ErfcOp)
+@irdl_op_definition
+class ErfcOp(UnaryOp):
+    name = "kd.erfc"
+
+
+@irdl_op_definition
+class RoundedOp(UnaryOp):
+    """Its operand, which is not to be fused with what uses it."""
+
+    name = "kd.rounded"
+
+
+# The next five compute shapes. Each has a usual outcome, which a version of the kernel may prove or assume.
+
+
+@irdl_op_definition
+class UsuallyOp(UnaryOp):
+    """Its operand, a condition that is usually true."""
+
+    name = "kd.usually"
+
+
+@irdl_op_definition
+class ExtentOp(UnaryOp):
+    """Its operand, or 0 if that is negative. Nothing that depends on it runs if it is above MAX_EXTENT."""
+
+    name = "kd.extent"
+
+
+@irdl_op_definition
+class BoundOp(BinaryOp):
+    """Where the bound `lhs` of a slice falls, from 0 to the extent `rhs`."""
+
+    name = "kd.bound"
+
+
+@irdl_op_definition
+class MeetOp(BinaryOp):
+    """The extent to which two broadcast: `rhs` if `lhs` is 1, else `lhs`."""
+
+    name = "kd.meet"
+
+
+@irdl_op_definition
+class StretchOp(IRDLOperation):
+    """For an `index` below `full`, that of an axis of extent `own` which is broadcast to it: 0 if `own` is 1."""
+
+    name = "kd.stretch"
+    index = operand_def(i64)
+    own = operand_def(i64)
+    full = operand_def(i64)
+    result = result_def(i64)
+
+    traits = traits_def(Pure())
+    assembly_format = "$index `,` $own `to` $full attr-dict"
+
+
+SHAPE_OPS = (UsuallyOp, ExtentOp, BoundOp, MeetOp, StretchOp)
+SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, HypotOp, ErfcOp, RoundedOp, *SHAPE_OPS)
 _ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, StridedOp, LoadOp, StoreOp, UpdateOp]
-_ARRAY_OPS += [ScratchOp, AllocOp, FreeOp]
+_ARRAY_OPS += [ScratchOp, AllocOp, AbsentOp, FreeOp]
 _CONTROL_OPS: list[type[Operation]] = [IndexOp, CheckOp, PrintOp, PollOp, AttemptOp, DeferOp, ParallelOp, YieldOp]
 KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, LookupOp, *SCALAR_OPS], [ArrayType])

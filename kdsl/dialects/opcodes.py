@@ -83,6 +83,6 @@ def is_arithmetic(op: Operation) -> bool:
 _ARITHMETIC = {
     *_OPCODES,
     *(arith.CmpiOp, arith.CmpfOp, simd.ApplyOp),
-    *(arith.ConstantOp, kd.DimOp, kd.StrideOp, kd.AddressOp, kd.ViewOp, kd.StridedOp, kd.LookupOp),
+    *(arith.ConstantOp, kd.DimOp, kd.StrideOp, kd.AddressOp, kd.ViewOp, kd.StridedOp, kd.AbsentOp, kd.LookupOp),
     *(simd.BroadcastOp, simd.RampOp, simd.ShuffleOp, simd.ExtractOp, simd.InsertOp, simd.AnyOp),
 }

@@ -63,6 +63,32 @@ def enclosing(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
+def ancestor_in(block: Block, op: Operation) -> Operation | None:
+    """The op of `block` that is, or holds, `op`."""
+    return next((each for each in (op, *enclosing(op)) if each.parent is block), None)
+
+
+def ops_between(first: Operation, last: Operation) -> list[Operation]:
+    """Of two ops in one block, in this order."""
+    ops, op = [], first.next_op
+    while op is not last:
+        assert op is not None
+        ops.append(op)
+        op = op.next_op
+    return ops
+
+
+def precedes(first: SSAValue, second: SSAValue) -> bool:
+    """Whether `first` is in scope where `second` is defined."""
+    user = second.owner if isinstance(second.owner, Operation) else second.owner.first_op
+    block = first.owner.parent if isinstance(first.owner, Operation) else first.owner
+    if user is None or block is None or (op := ancestor_in(block, user)) is None:
+        return False
+    while op is not None and op.prev_op is not first.owner:
+        op = op.prev_op
+    return op is not None or first.owner is block
+
+
 def defined_in(op: Operation) -> set[SSAValue]:
     """The values that exist only inside the regions of `op`."""
     values: set[SSAValue] = {result for inner in inner_ops(op) for result in inner.results}
@@ -97,9 +123,30 @@ def sources(value: SSAValue) -> Sequence[SSAValue]:
     return ()
 
 
+def passed_on(op: Operation, index: int) -> Sequence[SSAValue] | None:
+    """The values to which a branch or loop hands this operand of `op`; None if it does not."""
+    if isinstance(op, Loop):
+        return (carried(op)[index - 3], op.results[index - 3]) if index >= 3 else None
+    if isinstance(op, scf.WhileOp):
+        return (op.before_region.block.args[index],)
+    parent = op.parent_op()
+    if isinstance(op, scf.ConditionOp) and isinstance(parent, scf.WhileOp):
+        return (parent.after_region.block.args[index - 1], parent.results[index - 1]) if index else None
+    if not isinstance(op, scf.YieldOp | kd.YieldOp) or parent is None:
+        return None
+    if isinstance(parent, scf.WhileOp):
+        return (parent.before_region.block.args[index],)
+    return (carried(parent)[index], parent.results[index]) if isinstance(parent, Loop) else (parent.results[index],)
+
+
 def replace(op: Operation, values: Sequence[SSAValue] = ()) -> None:
     """Erase `op`, whose results `values` stand for."""
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
+    erase(op)
+
+
+def erase(op: Operation) -> None:
+    """Of an op whose results have no use."""
     op.detach()
     op.erase()

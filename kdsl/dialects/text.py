@@ -13,11 +13,11 @@ from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from kdsl.dialects import device, kd, launch, packed, sim, simd, tile
+from kdsl.dialects import array, device, kd, launch, packed, sim, simd, tile
 from kdsl.dialects.locations import UNKNOWN, positions_of
 
 _DIALECTS = (builtin.Builtin, func.Func, arith.Arith, math.Math, scf.Scf, gpu.GPU)
-_OWN_DIALECTS = (kd.KD, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
+_OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
 
 
 class _LocatingPrinter(Printer):

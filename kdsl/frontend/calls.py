@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from kdsl.frontend import intrinsics, streams
+from kdsl.frontend.arrays import call_ufunc, lifted
+from kdsl.frontend.broadcasting import is_array_like
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_number, as_type
 from kdsl.frontend.evaluation import (
@@ -33,7 +35,7 @@ from kdsl.frontend.ufuncs import apply_ufunc, is_pure_ufunc
 from kdsl.frontend.values import Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
 from kdsl.interface.signature import Shell
 from kdsl.language.errors import CompileError
-from kdsl.library.replacements import REPLACEMENTS
+from kdsl.library.replacements import ARRAY_FUNCTIONS, ELEMENTWISE, REPLACEMENTS, UFUNC_METHODS
 
 MAX_CALL_DEPTH = 64
 Arguments = tuple[Value, ...]
@@ -41,12 +43,11 @@ Keywords = Mapping[str, Value]
 
 _PURE = frozenset(
     {
-        *(bin, callable, chr, format, frozenset, hex, issubclass, ord, repr, slice, str),
-        *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype, np.can_cast),
+        *(bin, callable, chr, format, frozenset, hex, issubclass, ord, repr, str),
+        *(np.dtype, np.finfo, np.iinfo, np.promote_types, np.issubdtype, np.can_cast),
         *(function for function in vars(math).values() if callable(function)),
     }
 )
-_TAKE_ARRAYS = (np.shape, np.ndim, np.size)
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, range, frozenset, np.generic, np.dtype)
 _STRUCTURAL_METHODS = frozenset({"copy", "get", "items", "keys", "values"})
 _CHANGING_METHODS = frozenset({"append", "clear", "extend", "insert", "pop", "reverse", "setdefault", "update"})
@@ -76,6 +77,12 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
         return result
     if isinstance(function, type) and (hasattr(function, "_fields") or dataclasses.is_dataclass(function)):
         return _construct(t, function, args, kwargs)
+    if isinstance(function, BuiltinMethodType) and is_pure_ufunc(function.__self__):
+        ufunc: Any = function.__self__
+        name = f"{ufunc.__name__}.{function.__name__}"
+        if function.__name__ not in UFUNC_METHODS:
+            raise CompileError(f"`np.{name}` is not supported in a kernel.")
+        return _call_replacement(t, name, UFUNC_METHODS[function.__name__], (ufunc, *args), kwargs)
     if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, (*_IMMUTABLE, list, dict)):
         return _call_builtin_method(t, function, args, kwargs)
     if is_fixed(type(function).__module__) and not isinstance(function, FunctionType):
@@ -86,10 +93,9 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
     if (method := special_method(t, function, "call")) and _is_traceable(method):
         return call_function(t, method, (function, *args), kwargs)
     name = getattr(function, "__name__", None) or describe(function)
-    if getattr(function, "__module__", None) == "numpy":
-        raise CompileError(
-            f"`np.{name}` is not supported in a kernel yet. Write a loop, or call it outside the kernel."
-        )
+    if (module := getattr(function, "__module__", None) or "").partition(".")[0] == "numpy" and "random" not in module:
+        name = f"np{module.removeprefix('numpy')}.{name}"
+        raise CompileError(f"`{name}` is not supported in a kernel. Write a loop, or call it outside the kernel.")
     raise CompileError(
         f"A kernel cannot call `{name}`: it is not supported yet, or not known to be pure. "
         "Call it outside the kernel and pass the result in."
@@ -166,6 +172,10 @@ def _call_intrinsic(t: Trace, name: str, function: Callable[..., Value], args: A
 _signature_of = functools.lru_cache(inspect.signature)
 
 
+def _call_replacement(t: Trace, name: str, replacement: Any, args: Arguments, kwargs: Keywords) -> Value:
+    return inline_function(t, replacement, _bind(name, _signature_of(replacement), args, kwargs))
+
+
 def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywords) -> Value:
     """NOT_EVALUATED if kdsl has no meaning of its own for `function`."""
     if type(function).__hash__ is None or dataclasses.is_dataclass(function):
@@ -175,9 +185,18 @@ def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywo
         return streams.make_parallel(t, *args)
     if function in intrinsics.STRUCTURAL:
         return _call_intrinsic(t, name, intrinsics.STRUCTURAL[function], args, kwargs)
+    if function in ARRAY_FUNCTIONS:
+        return _call_replacement(t, name, ARRAY_FUNCTIONS[function], args, kwargs)
     is_cast = isinstance(function, type) and issubclass(function, np.generic)
     numeric = is_cast or is_pure_ufunc(function) or function in intrinsics.NUMERIC or function in REPLACEMENTS
-    args = tuple(as_number(t, arg) for arg in args) if numeric and function not in _TAKE_ARRAYS else args
+    args = tuple(as_number(t, arg) for arg in args) if numeric and not is_pure_ufunc(function) else args
+    on_arrays = numeric and any(map(is_array_like, (*args, *kwargs.values())))
+    if is_pure_ufunc(function) and (on_arrays or kwargs):
+        return call_ufunc(t, function, args, kwargs)
+    if on_arrays and function in ELEMENTWISE:
+        return lifted(t, function, args, kwargs)
+    if on_arrays and is_cast:
+        return t.call(np.asarray, *args, dtype=function)
     given = (args, dict(kwargs))
     if (numeric or function in _PURE) and is_known(given) and not (numeric and _runs_code(given)):
         if not numeric or kwargs or not all(map(number_type, args)):
@@ -188,8 +207,7 @@ def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywo
     if function in intrinsics.NUMERIC:
         return _call_intrinsic(t, name, intrinsics.NUMERIC[function], args, kwargs)
     if function in REPLACEMENTS:
-        replacement: Any = REPLACEMENTS[function]
-        return inline_function(t, replacement, _bind(name, _signature_of(replacement), args, kwargs))
+        return _call_replacement(t, name, REPLACEMENTS[function], args, kwargs)
     if numeric and (kwargs or (is_cast and len(args) != 1)):
         raise CompileError(f"These arguments to `{name}` are not supported yet.")
     if is_cast:

@@ -112,8 +112,8 @@ class Trace:
         return argument
 
     def array_parameter(self, spec: ArraySpec, name: str) -> Array:
-        position = self.b.constant(len(self.body.args))
-        return Array(self.parameter(ArrayType.of(spec.dtype, spec.ndim), name), position)
+        origin = self.b.constant(2 * len(self.body.args))
+        return Array(self.parameter(ArrayType.of(spec.dtype, spec.ndim), name), origin)
 
     def _capture(self, array: Any, name: str) -> Array:
         assert self._spec_of is not None

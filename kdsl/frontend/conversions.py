@@ -11,7 +11,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import bit_width, scalar_type
 from kdsl.frontend.context import Trace, literal
-from kdsl.frontend.elements import element_at
+from kdsl.frontend.elements import element_at, extents_of
 from kdsl.frontend.evaluation import special_method
 from kdsl.frontend.values import (
     BOOL,
@@ -125,9 +125,12 @@ def truth(t: Trace, value: Value) -> bool | Scalar:
     value = as_number(t, value)
     if isinstance(value, Scalar):
         return Scalar(convert(t, value, BOOL.dtype), BOOL)
+    if isinstance(value, Array):
+        ambiguous = "The truth value of an array that has not exactly one element is ambiguous. Use a.any() or a.all()"
+        t.check(t.b.all([t.b.op("eq", extent, 1) for extent in extents_of(t, value)]), ValueError, ambiguous)
+        return truth(t, element_at(t, value, [t.b.constant(0)] * value.ndim))
     if isinstance(value, Symbolic):
-        hint = " Test its elements, or its length." if isinstance(value, Array) else ""
-        raise CompileError(f"The truth of {describe(value)} is not available in a kernel.{hint}")
+        raise CompileError(f"The truth of {describe(value)} is not available in a kernel.")
     for name in ("bool", "len"):
         if method := special_method(t, value, name):
             return truth(t, t.call(method, value))

@@ -27,7 +27,7 @@ def run_python(t: Trace, function: Callable[..., Any], /, *args: Value, **kwargs
     except (TypeError, AttributeError, KeyError) as error:
         raise CompileError(f"{type(error).__name__}: {error}") from None
     if isinstance(result, np.ndarray):
-        raise CompileError("Making an array in a kernel is not supported yet. Pass it as an argument.")
+        raise CompileError("This way to make an array is not supported in a kernel. Use `np.array`.")
     return result
 
 

@@ -18,7 +18,7 @@ from kdsl.frontend.operators import is_same, negation, operate
 from kdsl.frontend.source import Definition
 from kdsl.frontend.streams import Filtered, Stream, items_of, stream_of, unrolled_indices
 from kdsl.frontend.text import Text, formatted
-from kdsl.frontend.values import Scalar, Value, describe, is_known
+from kdsl.frontend.values import Array, Scalar, Value, describe, is_known
 from kdsl.language.errors import CompileError
 from kdsl.library.builtins import contains
 
@@ -117,6 +117,8 @@ class Expressions:
             case ast.Name(name):
                 if isinstance(value, Scalar):
                     suggest_name(value.value, name)
+                elif isinstance(value, Array) and value.view is None and not self.t.in_library:
+                    suggest_name(value.base, name)
                 self.frame.variables[name] = value
             case ast.Subscript(container, key):
                 objects.set_item(self.t, *self._operands(target, container, key), value)  # type: ignore[call-arg]

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from kdsl.frontend import iteration, objects, streams
-from kdsl.frontend.arrays import shape_of
+from kdsl.frontend.arrays import PRIMITIVES
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_type, cast, convert, truth
+from kdsl.frontend.elements import shape_of
 from kdsl.frontend.evaluation import run_python, special_method
 from kdsl.frontend.operators import OPERATORS, operate, operate_in_place
 from kdsl.frontend.outside import is_fixed
@@ -135,6 +136,8 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     len: _len,
     range: streams.make_range,
     parallel: streams.make_parallel,
+    np.ndindex: streams.make_ndindex,
+    slice: lambda t, /, *bounds: run_python(t, slice, *bounds),
     enumerate: streams.enumerated,
     zip: streams.zipped,
     map: streams.mapped,
@@ -156,6 +159,7 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     primitives.rarely: _rarely,
     primitives.require: _require,
     primitives.lookup: objects.lookup,
+    **PRIMITIVES,
     **{
         entry.function: functools.partial(lambda n, t, *args: operate(t, n, *args), name)
         for name, entry in OPERATORS.items()
@@ -184,5 +188,4 @@ NUMERIC: dict[Any, Callable[..., Value]] = {
     complex: _complex,
     primitives.complex_of: _complex_of,
     primitives.fma: _fma,
-    np.shape: lambda t, array, /: objects.get_attribute(t, array, "shape"),
 }

@@ -26,6 +26,13 @@ def bound_in(nodes: Iterable[ast.AST]) -> set[str]:
     }
 
 
+def only_augmented_in(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that are bound by nothing but the likes of `+=`, which leave an array the same array."""
+    augmented = {node.target for node in _walk(nodes, _SCOPES) if isinstance(node, ast.AugAssign)}
+    others = (node for node in _walk(nodes, _SCOPES) if isinstance(node, ast.Name) and node not in augmented)
+    return bound_in(augmented) - bound_in(others)
+
+
 def read_in(*nodes: ast.AST) -> set[str]:
     names = (node for node in _walk(nodes, ()) if isinstance(node, ast.Name))
     return {name.id for name in names if not isinstance(name.ctx, ast.Store)}

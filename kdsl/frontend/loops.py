@@ -9,7 +9,7 @@ from kdsl.dialects.builder import Values
 from kdsl.frontend.context import NeedsConstant
 from kdsl.frontend.conversions import as_index
 from kdsl.frontend.expressions import Expressions
-from kdsl.frontend.liveness import bound_in, break_in, return_in
+from kdsl.frontend.liveness import bound_in, break_in, only_augmented_in, return_in
 from kdsl.frontend.merging import UNBOUND, UNREAD, choose
 from kdsl.frontend.operators import negation, operate
 from kdsl.frontend.paths import JUMPED, LEFT, NO_JUMP, RESULT, RETURNED, Action, Carry, Paths, flag_value, forget
@@ -32,6 +32,7 @@ class LoopTracer:
         self._node, self._expressions, self._paths, self._run = node, expressions, paths, run
         self._frame, self._t = expressions.frame, expressions.t
         self._breaks, returns = break_in(node.body), return_in(node.body)
+        self._augmented = only_augmented_in([node])
         self._leaves = self._breaks or returns
         self._carried = [*carried, *([LEFT] if self._leaves else []), *([RETURNED, RESULT] if returns else [])]
 
@@ -54,8 +55,8 @@ class LoopTracer:
     def _for(self, node: ast.For) -> None:
         iterable = self._expressions.evaluate(node.iter)
         self._frame.move_to(node)
-        if isinstance(iterable, Grid):
-            return self._parallel(node, iterable.axes, tuple)
+        if isinstance(iterable, Grid) and (iterable.parallel or not self._leaves):
+            return (self._parallel if iterable.parallel else self._nest)(node, iterable.axes, tuple)
         stream = stream_of(self._t, iterable.tests if isinstance(iterable, Filtered) else iterable)
         if stream.parallel and not isinstance(iterable, Filtered):
             if isinstance(node.target, ast.Tuple) and stream.is_range and isinstance(node.iter, ast.Call):
@@ -79,7 +80,7 @@ class LoopTracer:
 
         if stream.unrolled:
             return unroll()
-        name = next((target.id for target in ast.walk(node.target) if isinstance(target, ast.Name)), None)
+        name = next(iter(_names(node.target)), None)
         known_length = not isinstance(stream.lower, Scalar) and not isinstance(stream.upper, Scalar)
         loop = self._counted_while if self._leaves else self._counted
         self._or_else(lambda: loop(stream, iteration, name), unroll if known_length else None)
@@ -108,7 +109,7 @@ class LoopTracer:
 
             return t.b.loop(lower, upper, carry.initial, body, parallel=stream.parallel, name=name)
 
-        self._paths.loop(self._carried, build)
+        self._paths.loop(self._carried, self._augmented, build)
 
     def _counted_while(self, stream: Stream, iteration: Callable[[Value], None], name: str | None) -> None:
         frame, t = self._frame, self._t
@@ -124,13 +125,12 @@ class LoopTracer:
         del frame.variables[counter]
 
     def _parallel(self, node: ast.For, axes: Sequence[Stream], combine: Callable[[list[Value]], Value]) -> None:
-        targets = [target.id for target in ast.walk(node.target) if isinstance(target, ast.Name)]
         # What has no value before the loop cannot be a reduction, so each iteration starts without it too.
         before = self._frame.variables
         unset = [
             name for name in self._carried if (v := before.get(name, UNBOUND)) is UNBOUND or isinstance(v, Unusable)
         ]
-        private = [*targets, *unset]
+        private = [*_names(node.target), *unset]
         before.update(dict.fromkeys(unset, UNBOUND))
         self._carried = [name for name in self._carried if name not in private]
         if jump := self._leaves:
@@ -139,6 +139,11 @@ class LoopTracer:
                 f"`{type(jump).__name__.lower()}` makes the iterations of a parallel loop depend on each other. "
                 "Set a flag instead, or use `range`."
             )
+        self._nest(node, axes, combine)
+        forget(self._frame, private, "private to an iteration of a parallel loop")
+
+    def _nest(self, node: ast.For, axes: Sequence[Stream], combine: Callable[[list[Value]], Value]) -> None:
+        targets = _names(node.target)
 
         def nest(items: list[Value]) -> None:
             if len(items) == len(axes):
@@ -148,7 +153,6 @@ class LoopTracer:
             self._counted(axis, lambda k: nest([*items, axis.item(k)]), name)
 
         nest([])
-        forget(self._frame, private, "private to an iteration of a parallel loop")
 
     def _while(self, node: ast.While) -> None:
         frame = self._frame
@@ -201,7 +205,11 @@ class LoopTracer:
 
             return t.b.while_(carry.initial, before, after)
 
-        self._paths.loop([*more, *self._carried], build)
+        self._paths.loop([*more, *self._carried], self._augmented, build)
+
+
+def _names(target: ast.expr) -> list[str]:
+    return [node.id for node in ast.walk(target) if isinstance(node, ast.Name)]
 
 
 class _RunTimeTest(Exception):

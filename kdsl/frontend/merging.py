@@ -12,9 +12,10 @@ from xdsl.ir import Block, SSAValue
 
 from kdsl.dialects.builder import Nesting
 from kdsl.dialects.locations import suggest_name
-from kdsl.dialects.types import ArrayType, array_type, scalar_type
+from kdsl.dialects.types import ArrayType, scalar_type
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_type
+from kdsl.frontend.elements import in_ir, origin_of
 from kdsl.frontend.values import (
     BOOL,
     Array,
@@ -29,7 +30,7 @@ from kdsl.frontend.values import (
     part_count,
     promoted,
 )
-from kdsl.interface.signature import Constant, ScalarSpec, Shell, take_apart
+from kdsl.interface.signature import NEW_ARRAY, Constant, ScalarSpec, Shell, take_apart
 from kdsl.language.errors import CompileError
 
 UNBOUND = object()
@@ -40,7 +41,7 @@ UNREAD = object()
 @dataclass(frozen=True)
 class _Arrays:
     type: ArrayType
-    leading: int
+    writable: bool | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def varying_form(value: Value) -> Form:
     if isinstance(value, MaybeUnbound):
         return _Optional(varying_form(value.value))
     if isinstance(value, Array):
-        return _Arrays(array_type(value.base), len(value.leading))
+        return _Arrays(ArrayType.of(value.dtype, value.ndim), value.writable)
     if isinstance(value, Unusable):
         return value
     if type := number_type(value):
@@ -100,8 +101,8 @@ def widened(form: Form, value: Value) -> Form:
             form = general
     if isinstance(form, ScalarSpec) and (type := number_type(value)):
         return holding(promoted(form, type), value)
-    if isinstance(form, _Arrays) and form == varying_form(value):
-        return form
+    if isinstance(form, _Arrays) and isinstance(value, Array) and form.type == ArrayType.of(value.dtype, value.ndim):
+        return form if form.writable == value.writable else _Arrays(form.type, None)
     parts = _record_parts(value)
     if isinstance(form, _Fields) and parts and (parts[0], len(parts[1])) == (form.shell, len(form.forms)):
         forms = tuple(map(widened, form.forms, parts[1]))
@@ -132,7 +133,7 @@ def _other(first: Value, second: Value) -> str:
 
 def _describe_form(form: Form) -> str:
     if isinstance(form, _Arrays):
-        return f"a {form.type.rank - form.leading}-d {form.type.dtype} array"
+        return f"a {form.type.rank}-d {form.type.dtype} array"
     return f"a {form.shell.kind.__name__} of {len(form.forms)}" if isinstance(form, _Fields) else "a number"
 
 
@@ -144,13 +145,10 @@ def flatten(t: Trace, form: Form, value: Value) -> list[SSAValue]:
             return (
                 [t.b.constant(0, scalar_type(dtype))] * part_count(dtype) if absent else as_type(t, value, form).parts
             )
-        case _Arrays(type, leading) if absent:
-            return [
-                next(argument for argument in t.body.args if argument.type == type),
-                *[t.b.constant(0)] * (1 + leading),
-            ]
+        case _Arrays(type) if absent:
+            return [t.b.nothing(type), t.b.constant(2 * NEW_ARRAY)]
         case _Arrays():
-            return [value.base, value.position, *value.leading]
+            return [in_ir(t, value), origin_of(t, value)]
         case _Fields(_, forms):
             t.freeze(value)  # a change would not reach the copy that is made on the other side
             parts = None if absent else take_apart(value)
@@ -170,9 +168,9 @@ def rebuild(form: Form, values: Iterator[SSAValue], name: str | None = None) -> 
             for part in parts:
                 suggest_name(part, name)
             return Scalar.of(parts, form)
-        case _Arrays(_, leading):
+        case _Arrays(_, writable):
             suggest_name(value := next(values), name)
-            return Array(value, next(values), tuple(next(values) for _ in range(leading)))
+            return Array(value, next(values), None, writable)
         case _Fields(shell, forms):
             return shell.fill([rebuild(field, values, name) for field in forms])
         case _Optional(inner):

@@ -12,7 +12,8 @@ from xdsl.dialects.builtin import DenseArrayBase, i64
 
 from kdsl.dialects import kd
 from kdsl.dialects.types import scalar_type
-from kdsl.frontend import arrays
+from kdsl.frontend import arrays, indexing
+from kdsl.frontend.broadcasting import assign, cast_element
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_index, as_type, cast, real_and_imag
 from kdsl.frontend.evaluation import refuse_own_methods, run_python, special_method
@@ -36,6 +37,7 @@ from kdsl.frontend.values import (
 from kdsl.interface.signature import ScalarSpec
 from kdsl.language.errors import CompileError
 from kdsl.library.builtins import is_integer
+from kdsl.library.replacements import ARRAY_METHODS, SUBSCRIPTED
 
 
 def get_attribute(t: Trace, owner: Value, name: str) -> Value:
@@ -96,6 +98,8 @@ def _scalar_attribute(t: Trace, scalar: Scalar, name: str) -> Value:
         scalar, kind = (as_type(t, scalar, INT), int) if kind is bool else (scalar, kind)
         return real_and_imag(scalar)[name == "imag"] if name == "real" or scalar.imag is not None else kind(0)
     if name not in _SCALAR_METHODS:
+        if name in ARRAY_METHODS or name == "T":
+            return scalar if name == "T" else Bound(ARRAY_METHODS[name], t.call(np.asarray, scalar))
         raise CompileError(f"The attribute `{name}` of a number is not supported yet.")
     return Bound(Intrinsic(_SCALAR_METHODS[name]), scalar)
 
@@ -122,7 +126,7 @@ def _count_bits(t: Trace, scalar: Scalar, opcode: str) -> Scalar:
 _SCALAR_METHODS: dict[str, Callable[..., Value]] = {
     "view": _view,
     "item": _item,
-    "astype": lambda t, scalar, dtype: as_type(t, scalar, numpy_type(run_python(t, np.dtype, dtype))),
+    "astype": lambda t, scalar, dtype, copy=True: cast_element(t, scalar, run_python(t, np.dtype, dtype)),
     **dict.fromkeys(("conjugate", "conj"), lambda t, scalar: apply_typed(t, "conjugate", [scalar])),
     "is_integer": lambda t, scalar: t.call(is_integer, scalar),
     "bit_length": lambda t, scalar: _count_bits(t, scalar, "ctlz"),
@@ -136,6 +140,8 @@ def replace_fields(t: Trace, record: Value, /, **changes: Value) -> Value:
 
 
 def set_attribute(t: Trace, owner: Value, name: str, value: Value) -> None:
+    if isinstance(owner, Array) and name in ("real", "imag"):
+        return assign(t, get_attribute(t, owner, name), value)
     t.require_changeable(owner)
     is_plain = not isinstance(inspect.getattr_static(type(owner), name, None), property)
     if not dataclasses.is_dataclass(owner) or not is_plain or special_method(t, owner, "setattr"):
@@ -145,9 +151,13 @@ def set_attribute(t: Trace, owner: Value, name: str, value: Value) -> None:
 
 def get_item(t: Trace, container: Value, key: Value) -> Value:
     if isinstance(container, Array):
-        return arrays.get_item(t, container, key)
+        return indexing.get_item(t, container, key)
+    if (type_ := number_type(container)) and not type_.python:
+        return get_item(t, t.call(np.asarray, container), key)
     if isinstance(container, Symbolic):
         raise CompileError(f"A kernel cannot index {describe(container)}.")
+    if type(container) in SUBSCRIPTED:
+        return t.call(SUBSCRIPTED[type(container)], key)
     if method := special_method(t, container, "getitem"):
         return t.call(method, container, key)
     if not isinstance(container, tuple | list | dict | str | bytes | range) or hasattr(container, "__missing__"):
@@ -161,7 +171,7 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
             f"This index into {describe(container)} must be known at compile time, "
             "unless the items are numbers of one type. Use an array."
         )
-    index = arrays.checked_index(t, as_index(t, key), t.b.constant(len(container)), 0)
+    index = indexing.checked_index(t, as_index(t, key), t.b.constant(len(container)), 0)
     return _pick(t, tuple(container), item_type, Scalar(index, INT))
 
 
@@ -184,7 +194,7 @@ def _pick(t: Trace, items: Sequence[Value], type: ScalarSpec, index: Scalar) -> 
 
 def set_item(t: Trace, container: Value, key: Value, value: Value) -> None:
     if isinstance(container, Array):
-        return arrays.set_item(t, container, key, value)
+        return indexing.set_item(t, container, key, value)
     if method := special_method(t, container, "setitem"):
         t.call(method, container, key, value)
         return None

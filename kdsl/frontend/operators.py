@@ -1,6 +1,7 @@
 """Python's operators: on known values, on numbers, and on objects whose classes define them."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdsl.dialects import kd
+from kdsl.frontend.broadcasting import elementwise, is_array_like, update
 from kdsl.frontend.context import Trace
 from kdsl.frontend.conversions import as_number, as_type, convert, truth
 from kdsl.frontend.evaluation import NOT_EVALUATED, evaluate_known, evaluate_numbers, run_python, special_method
@@ -71,6 +73,10 @@ _LONGEST_UNROLLED_POWER = 64
 
 def operate(t: Trace, name: str, *operands: Value) -> Value:
     entry, operands = OPERATORS[name], tuple(as_number(t, operand) for operand in operands)
+    if _are_arrays(operands):
+        if name == "matmul":
+            return t.call(np.matmul, *operands)
+        return elementwise(t, functools.partial(_on_elements, t, name), operands)
     types = [number_type(operand) for operand in operands]
     if None in types:
         return _on_objects(t, entry, operands)
@@ -92,12 +98,31 @@ def operate_in_place(t: Trace, name: str, target: Value, operand: Value) -> Valu
     if method := special_method(t, target, f"i{name}"):
         return t.call(method, target, operand)
     if isinstance(target, Array):
-        required_type(target)
+        if name == "matmul":
+            return t.call(np.matmul, target, operand, out=target)
+        update(t, OPERATORS[name].ufunc.__name__, functools.partial(_on_elements, t, name), target, operand)
+        return target
     if isinstance(target, list | dict | set):
         t.require_changeable(target)
         if isinstance(operand, list | tuple | dict | set | int):
             return run_python(t, getattr(operator, f"__i{name}__"), target, operand)
     return operate(t, name, target, operand)
+
+
+def _are_arrays(operands: Sequence[Value]) -> bool:
+    """Whether this is an operation of NumPy's, on arrays and on what it makes arrays of."""
+    return any(isinstance(x, Array) for x in operands) and all(is_array_like(x) or number_type(x) for x in operands)
+
+
+def _on_elements(t: Trace, name: str, *numbers: Value) -> Value:
+    if (
+        name == "pow"
+        and type(numbers[1]) is float
+        and numbers[1] == 0.5
+        and required_type(numbers[0]).dtype.kind in "fc"
+    ):
+        return apply_ufunc(t, np.sqrt, numbers[:1])  # unlike a scalar's power, which takes -inf for inf
+    return operate(t, name, *numbers)
 
 
 def negation(t: Trace, value: Value) -> bool | Scalar:
@@ -220,9 +245,6 @@ def _on_objects(t: Trace, entry: Operator, operands: Sequence[Value]) -> Value:
     if entry.name in ("eq", "ne") and any(operand is None or isinstance(operand, str) for operand in operands):
         if not any(isinstance(operand, Array) for operand in operands):
             return entry.name == "ne"
-    for operand in operands:
-        if isinstance(operand, Array):
-            required_type(operand)
     hint = " To show numbers, use an f-string." if isinstance(operands[0], str) else ""
     raise CompileError(f"`{entry.name}` is not supported for {' and '.join(map(describe, operands))}.{hint}")
 

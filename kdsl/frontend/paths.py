@@ -21,7 +21,8 @@ from kdsl.frontend.merging import (
     varying_form,
     widened,
 )
-from kdsl.frontend.values import Scalar, Unusable
+from kdsl.frontend.values import Array, Scalar, Unusable
+from kdsl.interface.signature import Constant
 
 JUMPED = "$jumped"  # the rest of the iteration, or of the function, is skipped
 LEFT = "$left"  # so is the rest of the loop
@@ -75,11 +76,12 @@ class Paths:
         unread = {name: UNREAD for name in self._frame.names if name not in self._outlive_return}
         return variables | unread
 
-    def loop(self, names: Iterable[str], build: Callable[["Carry"], Values]) -> None:
+    def loop(self, names: Iterable[str], augmented: set[str], build: Callable[["Carry"], Values]) -> None:
         """Trace a loop that carries `names`, again and again until their forms hold for every iteration."""
         frame, t = self._frame, self._t
         before, positions = frame.variables, t.positions
         forms = {name: varying_form(before.get(name, UNBOUND)) for name in names}
+        forms |= {name: Constant(before[name]) for name in augmented & forms.keys() if type(before.get(name)) is Array}
         while True:
             try:
                 results = build(Carry(frame, self._still_needed, forms, before))

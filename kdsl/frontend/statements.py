@@ -19,7 +19,7 @@ from kdsl.frontend.operators import operate_in_place
 from kdsl.frontend.paths import JUMPED, LEFT, NO_JUMP, RESULT, RETURNED, Paths
 from kdsl.frontend.printing import message_of
 from kdsl.frontend.source import Definition
-from kdsl.frontend.values import INT, Scalar, Unusable, Value, describe, number_type
+from kdsl.frontend.values import INT, Array, Scalar, Unusable, Value, describe, number_type
 from kdsl.language.errors import CompileError
 
 _KEYWORDS = {ast.ClassDef: "class", ast.ImportFrom: "import", ast.TryStar: "try", ast.AsyncFunctionDef: "async"}
@@ -148,7 +148,9 @@ class _Statements:
         else:
             container, key = evaluate(target.value), evaluate(target.slice)
             self._frame.move_to(target)
-            objects.set_item(t, container, key, updated(objects.get_item(t, container, key)))
+            value = updated(current := objects.get_item(t, container, key))
+            if not (isinstance(container, Array) and isinstance(current, Array) and current.base is container.base):
+                objects.set_item(t, container, key, value)  # a view has been updated in place
 
     def _check_counter(self, node: ast.stmt, operator: ast.operator, name: str, value: Value) -> None:
         old, new = self._frame.variables.get(name), number_type(value)

@@ -1,15 +1,16 @@
 """What a `for` can run over: `range`, `parallel`, arrays, and `enumerate`, `zip` and `reversed` of them."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from dataclasses import dataclass, replace
 from enum import EnumType
 
-from kdsl.frontend.arrays import shape_of
+from kdsl.frontend.computing import new_shape
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_index, truth
-from kdsl.frontend.elements import element_at
+from kdsl.frontend.elements import element_at, number_of, shape_of
 from kdsl.frontend.evaluation import run_python, special_method
 from kdsl.frontend.merging import choose
 from kdsl.frontend.operators import extreme, operate
@@ -35,9 +36,10 @@ class Stream(Symbolic):
 
 @dataclass(frozen=True, eq=False)
 class Grid(Symbolic):
-    """`parallel` over a tuple."""
+    """`parallel` over a tuple, or `np.ndindex`."""
 
     axes: tuple[Stream, ...]
+    parallel: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,11 @@ def make_parallel(t: Trace, *bounds: Value) -> Stream | Grid:
         axes = (axis if isinstance(axis, range | Stream) else make_range(t, axis) for axis in bounds[0])
         return Grid(tuple(replace(stream_of(t, axis), parallel=True) for axis in axes))
     return replace(stream_of(t, make_range(t, *bounds)), parallel=True)
+
+
+def make_ndindex(t: Trace, *shape: Value) -> Grid:
+    extents = new_shape(t, shape[0] if len(shape) == 1 else shape)
+    return Grid(tuple(stream_of(t, make_range(t, number_of(extent))) for extent in extents), parallel=False)
 
 
 def _as_int(t: Trace, value: Value) -> Value:
@@ -105,6 +112,8 @@ def stream_of(t: Trace, value: Value) -> Stream:
     if isinstance(value, Array) and value.ndim:
         return Stream(0, shape_of(t, value)[0], lambda k: element_at(t, value, (as_index(t, k),)))
     if isinstance(value, Grid):
+        if not value.parallel:
+            return stream_of(t, t.call(itertools.product, *value.axes))
         raise CompileError("`parallel` over a tuple can only stand directly in a `for` statement.")
     if not isinstance(value, tuple | list | dict | str | bytes | frozenset | set | KeysView | ValuesView | ItemsView):
         raise CompileError(f"A kernel cannot iterate over {describe(value)}.")

@@ -19,6 +19,7 @@ from kdsl.dialects.types import scalar_type
 from kdsl.frontend import calls
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import convert
+from kdsl.frontend.elements import in_ir, origin_of
 from kdsl.frontend.values import (
     INT,
     Array,
@@ -35,15 +36,14 @@ from kdsl.frontend.values import (
 from kdsl.interface.program import Read
 from kdsl.interface.signature import (
     Argument,
+    ArrayResult,
     ArraySpec,
-    Choice,
     Constant,
     Record,
     ScalarSpec,
     Shell,
     Signature,
     Spec,
-    leaves,
     take_apart,
 )
 from kdsl.language.errors import CompileError, SourcePosition
@@ -72,18 +72,18 @@ def trace_kernel(
     arguments = iter([_parameter(t, name, spec, parameters) for pair in named for name, spec in _named_leaves(*pair)])
     variables = {name: _argument(t, name, spec, arguments) for name, spec in named}
     t.outside.watch(function, "__code__")
-    results: list[SSAValue] = []
+    results: list[tuple[SSAValue, np.dtype[Any]]] = []
     with _reporting(t, start):
         try:
             result = _result(t, calls.inline_function(t, function, variables), results)
         except PathEnds:
             result, results = Constant(None), []
-    t.b.create(func.ReturnOp, results)
+    t.b.create(func.ReturnOp, [value for value, _ in results])
     parameters += [Parameter(name, spec_of(array, name).dtype) for name, array in t.captured.items()]
     kernel = function_of(identifier(function.__name__.strip("<>")), t.body, location_of(start))
     if t.strict:
         kernel.attributes[STRICT] = UnitAttr()
-    declare(kernel, parameters, [leaf.dtype for leaf in leaves([result])])
+    declare(kernel, parameters, [dtype for _, dtype in results])
     warned = t.wrapping.warn()
     return Traced(ModuleOp([kernel]), result, tuple(t.captured.values()), t.outside.reads, t.exceptions, warned)
 
@@ -131,22 +131,19 @@ def _argument(t: Trace, name: str, spec: Spec, arguments: Iterator[Array | Scala
     return t.outside.adopt(spec.value, name) if isinstance(spec, Constant) else next(arguments)
 
 
-def _result(t: Trace, value: Value, results: list[SSAValue]) -> Spec:
+def _result(t: Trace, value: Value, results: list[tuple[SSAValue, np.dtype[Any]]]) -> Spec:
     if isinstance(value, Scalar):
-        results += value.parts
+        results += [(part, part_type(value.type).dtype) for part in value.parts]
         halves = (part_type(value.type),) * 2
         return value.type if value.imag is None else Record(Shell(class_of(value), ("real", "imag")), halves)
-    if isinstance(value, Array) and not value.leading:
-        if (position := integer_of(value.position)) is not None:
-            return Argument(position)
-        results.append(value.position)
-        options = (
-            Argument(at) if type == value.base.type else Constant(None) for at, type in enumerate(t.body.arg_types)
-        )
-        return Record(Shell(Choice, ()), (INT, *options))
+    if isinstance(value, Array):
+        origin = origin_of(t, value)
+        if (known := integer_of(origin)) is not None and known >= 0 and known % 2 == 0:
+            return Argument(known // 2)
+        results += [(in_ir(t, value), value.dtype), (origin, INT.dtype)]
+        return ArrayResult(value.dtype, value.ndim, read_only=not value.writable)
     if not isinstance(value, Symbolic) and (parts := take_apart(value)):
         return Record(parts[0], tuple(_result(t, field, results) for field in parts[1]))
     if number_type(value) or (is_known(value) and not isinstance(value, list | set | dict)):
         return Constant(value)
-    hint = "Views cannot be returned yet." if isinstance(value, Array) else "Return a tuple."
-    raise CompileError(f"A kernel cannot return {describe(value)}. {hint}")
+    raise CompileError(f"A kernel cannot return {describe(value)}. Return a tuple.")

@@ -74,12 +74,15 @@ def apply_ufunc(t: Trace, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
     types = [required_type(arg) for arg in args]
     if name in _COMPARISONS:
         return Scalar(compare(t, _COMPARISONS[name], *args), numpy_type(BOOL.dtype))
-    # Python ints and floats are weak, unless nothing else is there.
-    weak = not all(type.python for type in types)
-    kinds = [python_class(type) if weak and type.python and type != BOOL else type.dtype for type in types]
-    dtypes = _loop_for(ufunc, tuple(kinds))
+    dtypes = _loop_for(ufunc, loop_kinds(types))
     operands = [as_type(t, arg, numpy_type(dtype)) for arg, dtype in zip(args, dtypes, strict=False)]
     return apply_typed(t, name, operands)
+
+
+def loop_kinds(types: Sequence[ScalarSpec]) -> tuple[Any, ...]:
+    """As `resolve_dtypes` takes them. Python ints and floats are weak, unless nothing else is there."""
+    weak = not all(type.python for type in types)
+    return tuple(python_class(type) if weak and type.python and type != BOOL else type.dtype for type in types)
 
 
 def apply_typed(t: Trace, name: str, operands: Sequence[Scalar]) -> Value:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -41,21 +41,32 @@ class Scalar(Symbolic):
         return [self.value] if self.imag is None else [self.value, self.imag]
 
 
+Indices: TypeAlias = Sequence[SSAValue]
+
+
+class View(NamedTuple):
+    shape: Indices
+    place: Callable[[Indices], Indices]  # builds the base's indices from the view's
+    part: int | None = None  # of a complex base: 0 for the real parts, and 1 for the imaginary
+
+
 @dataclass(frozen=True, eq=False)
 class Array(Symbolic):
-    """An array of the IR, or its view `base[leading]`. Accesses go to `base`, where analyses can compare them."""
+    """An array of the IR, or a view of it. Accesses go to `base`, where analyses can compare them."""
 
     base: SSAValue
-    position: SSAValue  # in the packed call, of the argument that `base` is
-    leading: tuple[SSAValue, ...] = ()
+    origin: SSAValue  # of `base`, as `ArrayResult` defines it
+    view: View | None = None
+    writable: bool | None = True  # None where it depends on the run; an argument's own flag is checked later
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return array_type(self.base).dtype
+        dtype = array_type(self.base).dtype
+        return dtype if self.view is None or self.view.part is None else part_of(dtype)
 
     @property
     def ndim(self) -> int:
-        return array_type(self.base).rank - len(self.leading)
+        return array_type(self.base).rank if self.view is None else len(self.view.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +107,7 @@ def number_type(value: Value) -> ScalarSpec | None:
 
 def required_type(value: Value) -> ScalarSpec:
     if (type := number_type(value)) is None:
-        way_out = "loop over the elements" if getattr(value, "ndim", 0) else "its element is `x[()]`"
-        hint = f" Whole-array operations are not supported yet: {way_out}."
+        hint = " Take one of its elements, or use NumPy's function for arrays."
         raise CompileError(f"Expected a number, not {describe(value)}.{hint if isinstance(value, Array) else ''}")
     return type
 

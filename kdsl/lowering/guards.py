@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 from xdsl.dialects.builtin import i64
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import SSAValue
 
 from kdsl.analysis.polynomials import Polynomial
 from kdsl.analysis.prover import Prover
@@ -33,6 +33,12 @@ class _Memory:
         self.start, self.end = (b.add(self.address, b.mul(offset, size)) for offset in (below, above))
 
 
+def lies_outside(b: Builder, array: SSAValue, other: SSAValue) -> SSAValue:
+    """Whether the first element of `array` is not within the memory that `other` spans."""
+    address, memory = b.arithmetic(kd.AddressOp, [array], i64), _Memory(b, other, None)
+    return b.any([b.op("ult", address, memory.start), b.op("uge", address, memory.end), b.not_(memory.is_filled)])
+
+
 def layouts_hold(
     b: Builder, arguments: Sequence[SSAValue], layouts: Mapping[int, Layout], written: Collection[int]
 ) -> list[SSAValue]:
@@ -41,6 +47,7 @@ def layouts_hold(
     tests = []
     for at, layout in layouts.items():
         own, holds = memory[at], []
+        tests += [b.op("eq", own.shape[axis], extent) for axis, extent in layout.extents]
         if layout.same_as is not None:
             twin = memory[layout.same_as]
             pairs = zip(
@@ -82,12 +89,7 @@ def assumptions_hold(
     b = copier.b
 
     def recomputed(value: SSAValue) -> SSAValue:
-        if value not in copier.values:
-            assert isinstance(value, OpResult)
-            for operand in value.op.operands:
-                recomputed(operand)
-            copier.visit(value.op)
-        return copier.values[value]
+        return copier.recompute(value, lambda _: True)
 
     def holds(claim: Polynomial) -> SSAValue:
         atoms = {atom: recomputed(atom) for atom in claim}

@@ -9,6 +9,8 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
+from kdsl.lowering.allocations import insert_frees, place_allocations
+from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views
 from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
 from kdsl.lowering.outline import outline_launches
@@ -18,20 +20,29 @@ from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.borders import peel_borders
 from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
-from kdsl.rewrites.floats import fuse_multiply_adds, inline_math, reduce_powers
+from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
 from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
 from kdsl.rewrites.polls import insert_polls
+from kdsl.rewrites.producers import inline_producers
 from kdsl.rewrites.simplify import forward_stores, simplify
+from kdsl.rewrites.sums import sum_in_runs
 
 LEVELS = ("traced", "loops", "scheduled", "split")
 
 
 def to_loops(module: ModuleOp) -> None:
     kernel = kernel_of(module)
+    if has_array_ops(kernel):
+        expand_products(kernel)
+        resolve_views(kernel)
+        reduce_powers(kernel)  # so that producers show their true cost
+        if UNOPTIMISED not in kernel.attributes:
+            inline_producers(kernel)
+        lower_to_nests(kernel)
     simplify(kernel)
     refuse_visible_races(kernel)  # after simplifying: a variable that is never read again is no race
     if widen_halves(kernel) | reduce_powers(kernel):
@@ -44,12 +55,15 @@ def to_scheduled(module: ModuleOp, request: Request, processor: Processor | Gpu)
         request, schedule = Request(request.layouts, [Tier.GENERAL]), _run_in_order
     schedule_versions(module, request, functools.partial(schedule, processor=processor))
     for function in functions_of(module):
+        sum_in_runs(function)
+        insert_frees(function)
         insert_polls(function)
 
 
 def _run_in_order(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> None:
     make_serial(version)
     inline_math(version)
+    place_allocations(version, on_gpu=isinstance(processor, Gpu))
     if isinstance(processor, Gpu):
         map_to_grids(version, prover, processor)
 
@@ -69,12 +83,16 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     if STRICT not in version.attributes and (isinstance(processor, Gpu) or processor.has_fma):
         fuse_multiply_adds(version)  # before the math library is inlined, which says itself what is fused
         erase_unused(version)
+    drop_rounding_marks(version)
     if isinstance(processor, Processor):
         schedule_for_cpu(version, prover, processor)
     else:
+        place_allocations(version, on_gpu=True)
         map_to_grids(version, prover, processor)
     inline_math(version)  # what is left: the vectoriser has inlined what it needs
     make_serial(version)  # what went neither to lanes nor to threads
+    if on_cpu:
+        place_allocations(version, on_gpu=False)
     erase_unused(version)
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnitAttr, i1, i64
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
 from kdsl.analysis.memory import roots_of, written_in
 from kdsl.analysis.prover import Prover
@@ -14,16 +13,18 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import DISJOINT, REORDERS_ERRORS, STRICT, UNCHECKED, UNOPTIMISED, function_of, kernel_of
-from kdsl.dialects.structure import blocks_of, replace
-from kdsl.dialects.types import ArrayType, array_type
+from kdsl.dialects.structure import replace
 from kdsl.interface.program import Layout, Tier
-from kdsl.lowering.guards import assumptions_hold, layouts_hold
+from kdsl.lowering.guards import assumptions_hold, layouts_hold, lies_outside
+from kdsl.lowering.layouts import mark_unit_axes
 from kdsl.rewrites.checks import CheckRemover, drop_index_checks, index_arguments
 from kdsl.rewrites.dead_code import erase_unused
+from kdsl.rewrites.shapes import ShapeSolver, has_open_shapes, spell_out_shapes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.unroll import unroll_short_loops
 
 Schedule = Callable[[func.FuncOp, Prover], None]
+_MOST_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def schedule_versions(module: ModuleOp, request: Request, schedule: Schedule) ->
 
         if REORDERS_ERRORS not in version.attributes:
             return b.if_(guard, lambda: call(func.CallOp), lambda: attempt(tiers[1:]))
-        nothing = [b.constant(0, type) for type in (i1, *result_types)]
+        nothing = [b.nothing(type) for type in (i1, *result_types)]
         succeeded, *results = b.if_(guard, lambda: call(kd.AttemptOp, i1), lambda: nothing)
         return b.if_(succeeded, lambda: results, lambda: attempt(tiers[1:]))
 
     b.create(func.ReturnOp, attempt(request.tiers))
     kernel.body.detach_block(old)
     kernel.body.add_block(new)
+    spell_out_shapes(kernel)
     erase_unused(kernel)
 
 
@@ -79,12 +81,17 @@ def _version(
     version = _copy(kernel, f"{kernel.sym_name.data}.{tier.name.lower()}")
     _refuse_writes(version, [version.args[at] for at, layout in layouts.items() if layout.read_only])
     tests: list[SSAValue] = []
-    if tier is not Tier.GENERAL:
+    if tier is Tier.GENERAL:
+        layouts = {}
+    else:
         _assume_layouts(version, layouts)
         tests += layouts_hold(b, arguments, layouts, written_positions(version))
         simplify(version)
-    if UNOPTIMISED not in kernel.attributes and unroll_short_loops(version):
-        simplify(version)
+    if UNOPTIMISED not in kernel.attributes:
+        tests += _settle_shapes(b, version, arguments, layouts, may_assume=tier is Tier.IN_RANGE)
+        if unroll_short_loops(version):
+            simplify(version)
+    mark_unit_axes(version, layouts)
     moderate = index_arguments(version) if tier is Tier.IN_RANGE else []
     prover = Prover(moderate)
     remover = CheckRemover(version, prover, may_assume=tier is Tier.IN_RANGE)
@@ -94,6 +101,7 @@ def _version(
         drop_index_checks(version)
     copier = Copier(b, dict(zip(version.args, arguments, strict=True)))
     tests += assumptions_hold(copier, prover, moderate, remover.conditions)
+    spell_out_shapes(version)
     schedule(version, prover)
     return version, b.all(tests)
 
@@ -114,8 +122,7 @@ def _refuse_writes(version: func.FuncOp, read_only: Sequence[SSAValue]) -> None:
             b = Builder.before(op)
             writable = b.constant(False, i1)
             if roots != targets:  # which array this is depends on the run
-                address, *others = (b.arithmetic(kd.AddressOp, [array], i64) for array in (op.array, *targets))
-                writable = b.all([b.op("ne", address, other) for other in others])
+                writable = b.all([lies_outside(b, op.array, target) for target in targets])
             b.check(writable, "ValueError", "assignment destination is read-only")
             if roots == targets:
                 replace(op)
@@ -125,15 +132,23 @@ def _assume_layouts(version: func.FuncOp, layouts: Mapping[int, Layout]) -> None
     for at, layout in layouts.items():
         if layout.same_as is not None:
             version.args[at].replace_all_uses_with(version.args[layout.same_as])
-    values = [
-        value for op in version.walk() for value in (*op.results, *(a for block in blocks_of(op) for a in block.args))
-    ]
-    roots = {value: roots_of(value) for value in values if isinstance(value.type, ArrayType)}
-    axes: dict[SSAValue, int | None] = {version.args[at]: layout.unit_axis for at, layout in layouts.items()}
-    # Arrays that meet in a variable share a type, so they keep a unit axis only if they agree on it.
-    while mixed := [group for group in roots.values() if len({axes.get(root) for root in group}) > 1]:
-        axes.update((root, None) for group in mixed for root in group)
-    for value, group in roots.items():
-        Rewriter.replace_value_with_new_type(value, array_type(value).with_unit_axis(axes.get(next(iter(group)))))
-    version.update_function_type()
     version.attributes[DISJOINT] = UnitAttr()
+
+
+def _settle_shapes(
+    b: Builder, version: func.FuncOp, arguments: Values, layouts: Mapping[int, Layout], *, may_assume: bool
+) -> list[SSAValue]:
+    """Returns the tests of what was assumed. What one round settles may fold, and let the next go further."""
+    tests: list[SSAValue] = []
+    is_needed = has_open_shapes(version) or any(layout.extents for layout in layouts.values())
+    for _ in range(_MOST_ROUNDS * is_needed):
+        moderate = index_arguments(version) if may_assume else []
+        solver = ShapeSolver(version, layouts, moderate, may_assume=may_assume)
+        if not solver.solve():
+            break
+        tests += assumptions_hold(
+            Copier(b, dict(zip(version.args, arguments, strict=True))), solver.prover, moderate, ()
+        )
+        solver.apply()
+        simplify(version)
+    return tests

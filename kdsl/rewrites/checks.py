@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerType, i64
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.polynomials import Polynomial
 from kdsl.analysis.prover import Claims, Prover, nothing
@@ -16,14 +16,13 @@ from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, enclosing, replace
 from kdsl.dialects.types import is_float
 
 WIDE = IntegerType(128)
-_INDEX_ARITHMETIC = frozenset({"addi", "subi", "muli", "minsi", "maxsi", "floordivsi", "select", "absi"})
+_INDEX_ARITHMETIC = frozenset({"addi", "subi", "muli", "minsi", "maxsi", "floordivsi", "select", "absi", "extent"})
 
 
 def index_arguments(function: func.FuncOp) -> list[SSAValue]:
     """The int64 arguments from which indices or loop bounds are computed."""
-    pending = [
-        value for op in function.walk() for value in (op.operands[:2] if isinstance(op, Loop | kd.IndexOp) else ())
-    ]
+    users = (op for op in function.walk() if isinstance(op, Loop | kd.IndexOp | kd.BoundOp | kd.ExtentOp))
+    pending = [value for op in users for value in op.operands[:2]]
     seen: set[SSAValue] = set()
     while pending:
         if (value := pending.pop()) not in seen and value.type == i64:
@@ -37,7 +36,7 @@ class CheckRemover:
     def __init__(self, function: func.FuncOp, prover: Prover, *, may_assume: bool) -> None:
         """If `may_assume`, claims about the arguments alone are added to `prover.assumed`, for a guard to test."""
         self._function, self._prover, self._may_assume = function, prover, may_assume
-        self._from_arguments: dict[SSAValue, bool] = {}
+        self._is_given = FromArguments(function)
         self.conditions: list[SSAValue] = []
         """Further assumptions: the conditions of checks that depend on the arguments alone."""
 
@@ -89,19 +88,22 @@ class CheckRemover:
         self._prover.assume(needs)
         return True
 
-    def _is_given(self, value: SSAValue) -> bool:
-        """Whether `value` follows from the arguments by arithmetic alone.
 
-        Not that of floats: the guard would not round it as the version does, which may fuse it.
-        """
-        if value not in self._from_arguments:
-            if isinstance(value, OpResult):
-                exact = not is_float(value.type) or not value.op.operands
-                given = exact and is_arithmetic(value.op) and all(map(self._is_given, value.op.operands))
-            else:
-                given = value.owner is self._function.body.block
-            self._from_arguments[value] = given
-        return self._from_arguments[value]
+class FromArguments:
+    """Whether a value follows from the arguments by arithmetic alone.
+
+    Not that of floats: a guard would not round it as the version does, which may fuse it.
+    """
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self._known: dict[SSAValue, bool] = dict.fromkeys(function.args, True)
+
+    def __call__(self, value: SSAValue) -> bool:
+        if value not in self._known:
+            op = value.owner
+            exact = isinstance(op, Operation) and is_arithmetic(op) and not (is_float(value.type) and op.operands)
+            self._known[value] = exact and isinstance(op, Operation) and all(map(self, op.operands))
+        return self._known[value]
 
 
 def wrapped(b: Builder, op: kd.IndexOp) -> SSAValue:

@@ -7,6 +7,7 @@ from xdsl.dialects import func
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from kdsl.analysis.costs import LIBRARY_OPCODES
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import function_of
@@ -73,9 +74,9 @@ def _whole_power(b: Builder, x: SSAValue, exponent: int) -> SSAValue:
     return b.select(b.op("f.olt", b.op("absf", low), b.op("absf", high)), b.op("addf", high, low), high)
 
 
-def fuse_multiply_adds(function: func.FuncOp) -> None:
+def fuse_multiply_adds(root: Operation) -> None:
     """a * b + c  ->  fma(a, b, c). Done here rather than by LLVM, so that vector bodies and scalar tails agree."""
-    for op in [op for op in function.walk() if opcode_of(op) in ("addf", "subf")]:
+    for op in [op for op in root.walk() if opcode_of(op) in ("addf", "subf")]:
         subtracts = opcode_of(op) == "subf"
         for place in (1, 0):
             product, other = op.operands[place], op.operands[1 - place]
@@ -85,6 +86,11 @@ def fuse_multiply_adds(function: func.FuncOp) -> None:
                 x = b.op("negf", x) if subtracts and place == 1 else x
                 replace(op, [b.op("fma", x, y, b.op("negf", other) if subtracts and place == 0 else other)])
                 break
+
+
+def drop_rounding_marks(function: func.FuncOp) -> None:
+    for op in [op for op in function.walk() if isinstance(op, kd.RoundedOp)]:
+        replace(op, op.operands)
 
 
 def inline_math(op: Operation) -> None:

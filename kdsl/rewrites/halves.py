@@ -13,7 +13,9 @@ from kdsl.dialects.opcodes import constant_of, opcode_of
 from kdsl.dialects.structure import blocks_of, loops_in, replace
 from kdsl.dialects.types import is_half
 
-_EXACT = frozenset({"select", "negf", "absf", "copysign", "min", "max", "minimumf", "maximumf", "minnumf", "maxnumf"})
+_EXACT = frozenset(
+    {"select", "rounded", "negf", "absf", "copysign", "min", "max", "minimumf", "maximumf", "minnumf", "maxnumf"}
+)
 _STORAGE = ("truncf", "bitcast", "extf")
 
 

@@ -3,7 +3,7 @@
 from xdsl.dialects import func, scf
 from xdsl.ir import Operation, SSAValue
 
-from kdsl.analysis.memory import Aliasing, accesses_in, is_opaque, written_in
+from kdsl.analysis.memory import Aliasing, Allocation, accesses_in, is_opaque, written_in
 from kdsl.analysis.polynomials import Polynomial
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.reductions import Reduction, element_update
@@ -68,8 +68,6 @@ def _hoistable(loop: Loop, inside: set[SSAValue], aliasing: Aliasing) -> list[Op
 
 def _promotable(loop: Loop, inside: set[SSAValue], aliasing: Aliasing, prover: Prover) -> list[Element]:
     """The elements that the loop writes, and that can live in a variable meanwhile."""
-    if not aliasing.disjoint:
-        return []
     accesses = accesses_in(loop)
 
     def apart(first: Access, second: Access) -> bool:
@@ -81,7 +79,7 @@ def _promotable(loop: Loop, inside: set[SSAValue], aliasing: Aliasing, prover: P
         own = (_element(other) == _element(store) and other.parent is loop.body.block for other in accesses)
         return all(is_own or apart(store, other) for is_own, other in zip(own, accesses, strict=True))
 
-    stores = (op for op in body_ops(loop.body.block) if isinstance(op, kd.StoreOp))
+    stores = (op for op in body_ops(loop.body.block) if isinstance(op, kd.StoreOp) and aliasing.is_plain(op.array))
     return list(dict.fromkeys(_element(op) for op in stores if inside.isdisjoint(_element(op)) and is_alone(op)))
 
 
@@ -139,9 +137,11 @@ def _extent(array: SSAValue, axis: int, loop: Loop) -> SSAValue:
 
 
 def _is_own(loop: Loop, element: Element, prover: Prover) -> bool:
-    """Whether each parallel loop around has its counter for one of the indices."""
-    forms = [prover.form(index) for index in element[1:]]
-    return all(Polynomial.of(counter(op)) in forms for op in enclosing(loop) if isinstance(op, kd.ParallelOp))
+    """Whether each parallel loop around has its counter for one of the indices, or makes the array itself."""
+    forms, made = [prover.form(index) for index in element[1:]], element[0].owner
+    around = enclosing(made) if isinstance(made, Allocation) else ()
+    shared = (op for op in set(enclosing(loop)).difference(around) if isinstance(op, kd.ParallelOp))
+    return all(Polynomial.of(counter(op)) in forms for op in shared)
 
 
 def _promote(loop: Loop, elements: Held) -> None:

@@ -1,14 +1,16 @@
 """Decides which loops are parallel: the promised ones that can be, and the others where that is proved."""
 
+import functools
+
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from kdsl.analysis.dependences import Dependences
-from kdsl.analysis.memory import Aliasing, is_opaque, is_repeatable
+from kdsl.analysis.memory import Aliasing, is_independent_by_making, is_opaque, is_repeatable
 from kdsl.analysis.promises import Verdict, judge_arrays
 from kdsl.analysis.prover import Prover
-from kdsl.analysis.reductions import Reduction, reductions_of
+from kdsl.analysis.reductions import may_reorder, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import REORDERS_ERRORS, STRICT
@@ -26,8 +28,7 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
     any_error = {loop for loop in loops if not promised.isdisjoint(enclosing(loop))}
     around_promise = {outer for loop in promised for outer in enclosing(loop)}
 
-    def reorders(reduction: Reduction | None) -> bool:
-        return reduction is not None and not reduction.in_order and not (strict and reduction.rounds)
+    reorders = functools.partial(may_reorder, strict=strict)
 
     def keeps_promise(loop: Loop) -> bool:
         verdicts = judge_arrays(loop, Dependences(loop, prover, aliasing))
@@ -41,7 +42,7 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
         reorders_errors = loop not in any_error and any(isinstance(op, Failing) for op in inner_ops(loop))
         if loop in around_promise or (reorders_errors and not repeatable):
             return False
-        if any(Dependences(loop, prover, aliasing).conflicts()):
+        if not is_independent_by_making(loop, aliasing) and any(Dependences(loop, prover, aliasing).conflicts()):
             return False
         if reorders_errors:
             function.attributes[REORDERS_ERRORS] = UnitAttr()

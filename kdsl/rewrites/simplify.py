@@ -1,18 +1,18 @@
 """Rebuilds a function without dead code, with arithmetic folded, shared and hoisted, and small branches as selects."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.analysis.costs import op_cost
-from kdsl.analysis.memory import Aliasing, written_in
+from kdsl.analysis.memory import Aliasing, Allocation, written_in
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Nesting, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of, is_arithmetic
-from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, body_ops, carried, counter, terminator, yielded
+from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, terminator, yielded
 from kdsl.dialects.types import ArrayType, lanes_of
 from kdsl.rewrites.dead_code import erase_unused, live_in
 
@@ -124,18 +124,26 @@ class _Simplifier(_Pruner):
     def __init__(self, builder: Builder, function: func.FuncOp) -> None:
         super().__init__(builder, function)
         self._aliasing = Aliasing(function)
-        self._loaded: dict[Hashable, tuple[SSAValue, SSAValue]] = {}  # the original array, and the value
+        self._loaded: dict[tuple[Any, ...], tuple[SSAValue, SSAValue]] = {}  # the original array, and the value
         self._checked: dict[Hashable, Values] = {}
 
     def visit(self, op: Operation) -> None:
-        is_foreign = op.regions and not isinstance(op, AnyLoop | scf.IfOp)
-        if is_foreign:  # nothing is known of when its regions run
-            self._loaded, self._checked = {}, {}
         super().visit(op)
-        if is_foreign:
-            self._loaded, self._checked = {}, {}
-        elif op in self._live and not is_arithmetic(op):
+        if op in self._live and not is_arithmetic(op):
             self._forget_loads(op)
+            if isinstance(op, kd.StoreOp) and self._forwards(op):
+                self._loaded[kd.LoadOp, *self.get_all(op.operands[1:])] = op.array, self.get(op.value)
+
+    def _forwards(self, store: kd.StoreOp) -> bool:
+        """No other iteration of a parallel loop can know of an array that was made in the same block."""
+        return isinstance(store.array.owner, Allocation) and store.array.owner.parent is store.parent
+
+    def _copy_block(self, op: Operation, block: Block) -> Block:
+        """Nothing is known of when the regions of other ops than loops and branches run."""
+        self._loaded, self._checked = {}, {}
+        copy = super()._copy_block(op, block)
+        self._loaded, self._checked = {}, {}
+        return copy
 
     def copy(self, op: Operation) -> Values:
         key = (type(op), *self.get_all(op.operands))
@@ -152,9 +160,16 @@ class _Simplifier(_Pruner):
         return super().copy(op)
 
     def _forget_loads(self, op: Operation) -> None:
-        if self._loaded and (written := written_in(op)):
-            overlaps = self._aliasing.overlaps_any
-            self._loaded = {key: entry for key, entry in self._loaded.items() if not overlaps(entry[0], written)}
+        if not self._loaded or not (written := written_in(op)):
+            return
+        place = (
+            self.get_all(op.operands[1:]) if isinstance(op, kd.StoreOp) and self._aliasing.is_plain(op.array) else ()
+        )
+        self._loaded = {
+            key: entry
+            for key, entry in self._loaded.items()
+            if not self._aliasing.overlaps_any(entry[0], written) or _are_apart(key[1:], place)
+        }
 
     def _scoped(self, loop: Operation | None, build: Callable[[], Values]) -> Values:
         if loop is not None:
@@ -182,6 +197,12 @@ class _Simplifier(_Pruner):
         return [self.b.select(condition, yes, no) for yes, no in zip(*arms, strict=True)]
 
 
+def _are_apart(first: Values, second: Values) -> bool:
+    """Whether two accesses, each an array and its indices, go to one array with different numbers on some axis."""
+    numbers = ((integer_of(x), integer_of(y)) for x, y in zip(first[1:], second[1:], strict=False))
+    return bool(second) and first[0] is second[0] and any(None not in pair and pair[0] != pair[1] for pair in numbers)
+
+
 class _Speculator(Copier):
     """Copies a branch so that it may run whether it is taken or not."""
 
@@ -197,7 +218,5 @@ class _Speculator(Copier):
 
 
 class _StoreForwarder(_Simplifier):
-    def visit(self, op: Operation) -> None:
-        super().visit(op)
-        if isinstance(op, kd.StoreOp):
-            self._loaded[kd.LoadOp, *self.get_all(op.operands[1:])] = op.array, self.get(op.value)
+    def _forwards(self, store: kd.StoreOp) -> bool:
+        return True

@@ -89,10 +89,9 @@ def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[
 
     tasks(chunks, lambda first, last: b.each(first, last, run_chunk))
     totals = b.loop(0, chunks, initial, gather, name="chunk")
+    b.last.attributes.update({key: mark for key, mark in loop.attributes.items() if key == kd.ACCURATE})
     for private in copies:
         private.merge()
-    for array in (*partials, *(private.copies for private in copies)):
-        b.create(kd.FreeOp, [array])
     for total, users in zip(totals, uses, strict=True):
         for use in users:
             use.operation.operands[use.index] = total

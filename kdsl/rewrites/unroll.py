@@ -20,9 +20,10 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
             integer_of(loop.ub),
             [op for op in usual_ops(loop.body.block) if not isinstance(op, arith.ConstantOp)],
         )
-        if lower is None or upper is None or inner_loops(loop):
+        if lower is None or upper is None:
             continue
-        if upper - lower <= _MOST_TRIPS and (upper - lower) * len(ops) <= _MOST_OPS:
+        trips = upper - lower
+        if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
             b = Builder.before(loop)
             values: Values = loop.iter_args
             for index in range(lower, upper):

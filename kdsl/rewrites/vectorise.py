@@ -34,6 +34,7 @@ def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
         return stop, b.loop(start, stop, partials, body, step=width, like=loop)
 
     done, partials = stage(loop.lb, widths.body, [b.broadcast(each.start(b), widths.body) for each in combiners])
+    loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
     if widths.masked_tail or widths.tail < widths.body:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]
         done, partials = stage(done, widths.tail, partials, masked=widths.masked_tail)

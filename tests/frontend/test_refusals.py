@@ -40,19 +40,19 @@ def test_appending_in_a_loop(x):
         kept.append(v)  # <-
 
 
-@refused("loop over the elements", X)
-def test_array_arithmetic(x):
-    return x + 1  # <-
+@refused("Take one of its elements", X)
+def test_array_for_a_number(x):
+    return float(x)  # <-
 
 
-@refused("slice", X)
-def test_slices(x):
-    return x[1:][0]  # <-
+@refused("cannot be indexed with a 1-d float64 array", X)
+def test_array_of_floats_as_index(x):
+    return x[x]  # <-
 
 
-@refused("`np.zeros`", X)
-def test_new_arrays(x):
-    return np.zeros(3)  # <-
+@refused("`np.linalg.eigh` is not supported", X)
+def test_other_numpy_functions(x):
+    return np.linalg.eigh(x)  # <-
 
 
 @refused("`try`", X)

@@ -1,0 +1,70 @@
+"""The shapes of the loop nests that array operations become."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from kdsl.dialects import kd
+from kdsl.dialects.structure import Loop, body_ops, captured_by, counter, inner_ops
+
+
+class Sources:
+    """The block arguments, such as loops' counters, that a value is computed from."""
+
+    def __init__(self) -> None:
+        self._known: dict[SSAValue, frozenset[SSAValue]] = {}
+
+    def __call__(self, *values: SSAValue) -> frozenset[SSAValue]:
+        return frozenset().union(*map(self._of, values))
+
+    def _of(self, value: SSAValue) -> frozenset[SSAValue]:
+        if value not in self._known:
+            op = value.owner
+            if isinstance(op, Block):
+                self._known[value] = frozenset({value})
+            else:
+                self._known[value] = self(*op.operands, *(captured_by(op) if op.regions else ()))
+        return self._known[value]
+
+
+def array_loops_in(block: Block) -> list[scf.ForOp]:
+    return [op for op in body_ops(block) if isinstance(op, scf.ForOp) and kd.INDEPENDENT in op.attributes]
+
+
+def sole_loop_in(loop: Loop) -> scf.ForOp | None:
+    """The body's one loop, if it is an array operation's."""
+    loops = [op for op in body_ops(loop.body.block) if isinstance(op, Loop | scf.WhileOp)]
+    return (
+        loops[0]
+        if len(loops) == 1 and isinstance(loops[0], scf.ForOp) and kd.INDEPENDENT in loops[0].attributes
+        else None
+    )
+
+
+def chain_from(loop: scf.ForOp) -> list[scf.ForOp]:
+    """The loop, its sole loop, and so on."""
+    inner = sole_loop_in(loop)
+    return [loop, *(chain_from(inner) if inner else ())]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """for rows: for columns: reduce over depth, with loads that all rows share and others that all columns share."""
+
+    rows: scf.ForOp
+    columns: scf.ForOp
+    depth: list[scf.ForOp]
+
+
+def contraction_in(loop: scf.ForOp) -> Contraction | None:
+    """In the nest that begins with `loop`, whose further outer loops are a batch."""
+    chain = chain_from(loop)
+    split = next((at for at, each in enumerate(chain) if each.iter_args), len(chain))
+    if split < 2 or split == len(chain):
+        return None
+    rows, columns, sources = chain[split - 2], chain[split - 1], Sources()
+    outer = {counter(rows), counter(columns)}
+    loads: list[Operation] = [op for op in inner_ops(chain[-1]) if isinstance(op, kd.LoadOp)]
+    uses = {sources(*op.operands) & outer for op in loads}
+    return Contraction(rows, columns, chain[split:]) if all(frozenset({each}) in uses for each in outer) else None

@@ -1,0 +1,133 @@
+"""Takes the `array` dialect apart: products into reductions, views into strides, and the rest into loop nests."""
+
+from collections.abc import Callable
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import UnitAttr, f32, i1, i64
+from xdsl.ir import SSAValue
+
+from kdsl.analysis.memory import written_outside
+from kdsl.analysis.prover import Prover
+from kdsl.dialects import array, kd
+from kdsl.dialects.builder import Builder, Nesting, Values, segments
+from kdsl.dialects.copier import Copier
+from kdsl.dialects.structure import replace
+from kdsl.dialects.types import array_type, dtype_of, is_float, is_half
+from kdsl.frontend.conversions import cast
+from kdsl.rewrites.checks import evaluate
+from kdsl.rewrites.producers import PRODUCT
+
+_COUNTERS = "ijklmn"
+
+
+def has_array_ops(function: func.FuncOp) -> bool:
+    return any(isinstance(op, array.Iterating | array.MatmulOp | array.ViewOp) for op in function.walk())
+
+
+def expand_products(function: func.FuncOp) -> None:
+    """a @ b  ->  compute i, j: reduce k: a[i, k] * b[k, j]"""
+    for op in [op for op in function.walk() if isinstance(op, array.MatmulOp)]:
+        replace(op, [_product(Builder.before(op), op)])
+
+
+def _product(b: Builder, op: array.MatmulOp) -> SSAValue:
+    result = array_type(op.result)
+    total = f32 if is_half(result.scalar) else result.scalar
+    add, multiply = ("addf", "mulf") if is_float(total) else ("ori", "andi") if total == i1 else ("addi", "muli")
+    left, right = array_type(op.lhs).rank, array_type(op.rhs).rank
+    batch = result.rank - (left > 1) - (right > 1)
+
+    def factor(operand: SSAValue, indices: Values) -> SSAValue:
+        view = operand.owner
+        if isinstance(view, array.ViewOp):
+            element = b.load(view.array, Copier(b).inline(view.body.block, indices))
+        else:
+            element = b.load(operand, indices)
+        return cast(b, element, array_type(operand).dtype, dtype_of(total))
+
+    def element(at: Values) -> Values:
+        def term(k: Values) -> Values:
+            row = [*at[: batch * (left > 2)], *at[batch : batch + (left > 1)], *k]
+            column = [*at[: batch * (right > 2)], *k, *at[len(at) - (right > 1) :]]
+            return [b.op(multiply, factor(op.lhs, row), factor(op.rhs, column))]
+
+        body = b.block([i64], Nesting.LOOP, kd.YieldOp, term)
+        combiner = b.block([total] * 2, Nesting.LOOP, kd.YieldOp, lambda pair: [b.op(add, *pair)])
+        depth, zero = [b.dim(op.lhs, left - 1)], [b.constant(0, total)]
+        (value,) = b.create(array.ReduceOp, [*depth, *zero], [total], [body, combiner], **segments(depth, zero)).results
+        return [b.op("truncf", value, to=result.scalar)]
+
+    compute = b.create(
+        array.ComputeOp, op.shape, [result], [b.block([i64] * result.rank, Nesting.LOOP, kd.YieldOp, element)]
+    )
+    if left > 1 and right > 1:
+        compute.attributes[PRODUCT] = UnitAttr()
+    compute.results[0].name_hint = op.result.name_hint
+    return compute.results[0]
+
+
+def resolve_views(function: func.FuncOp) -> None:
+    """Accesses go to a view's base already. What is left is a view that is returned, or that meets another."""
+    for op in [op for op in function.walk() if isinstance(op, array.ViewOp)]:
+        replace(op, [_strided(Builder.before(op), op)] if op.result.first_use else [op.array])
+
+
+def _strided(b: Builder, op: array.ViewOp) -> SSAValue:
+    prover, axes = Prover(), range(len(op.shape))
+    first = Copier(b).inline(op.body.block, [b.constant(0) for _ in axes])
+    parts = 2 if len(first) > array_type(op.array).rank else 1
+
+    def stride(axis: int) -> SSAValue:
+        total, following = b.constant(0), Copier(b).inline(op.body.block, [b.constant(k == axis) for k in axes])
+        for base_axis in range(array_type(op.array).rank):
+            step = prover.form(following[base_axis], modular=True) - prover.form(first[base_axis], modular=True)
+            total = b.add(total, b.mul(b.stride(op.array, base_axis), evaluate(b, step * parts, {})))
+        return total
+
+    indices = [*first, b.constant(0)][: array_type(op.array).index_count]
+    return b.strided(op.array, indices, op.shape, list(map(stride, axes)), op.result.type)
+
+
+def lower_to_nests(function: func.FuncOp) -> None:
+    for op in [op for op in function.walk(region_first=True) if isinstance(op, array.Iterating)]:
+        b = Builder.before(op)
+        replace(op, _reduction(b, op) if isinstance(op, array.ReduceOp) else _map(b, op))
+
+
+def _map(b: Builder, op: array.ComputeOp | array.EachOp) -> Values:
+    arrays = [b.create(kd.AllocOp, op.shape, [result.type]).result for result in op.results]
+    Copier(b).bind(op.results, arrays)
+
+    def body(indices: Values, _: Values) -> Values:
+        values = iter(Copier(b).inline(op.body.block, indices))
+        for target in arrays:
+            for part in [[0], [1]] if array_type(target).is_complex else [[]]:
+                b.store(next(values), target, [*indices, *part])
+        return ()
+
+    _nest(b, op, (), (), body)
+    return arrays
+
+
+def _reduction(b: Builder, op: array.ReduceOp) -> Values:
+    def body(indices: Values, totals: Values) -> Values:
+        return Copier(b).inline(op.combiner.block, [*totals, *Copier(b).inline(op.body.block, indices)])
+
+    return _nest(b, op, (), op.initial, body)
+
+
+def _nest(
+    b: Builder, op: array.Iterating, indices: Values, initial: Values, body: Callable[[Values, Values], Values]
+) -> Values:
+    if len(indices) == len(op.shape):
+        return body(indices, initial)
+    name = op.body.block.args[len(indices)].name_hint
+    name = name or ("r" if isinstance(op, array.ReduceOp) else _COUNTERS[len(indices) % len(_COUNTERS)])
+    results = b.loop(
+        0, op.shape[len(indices)], initial, lambda k, values: _nest(b, op, [*indices, k], values, body), name=name
+    )
+    if kd.ACCURATE in op.attributes and any(is_float(value.type) for value in initial):
+        b.last.attributes[kd.ACCURATE] = UnitAttr()
+    if isinstance(op, array.EachOp) or not written_outside(op):  # as the function given to `kdsl.compute` may
+        b.last.attributes[kd.INDEPENDENT] = UnitAttr()
+    return results

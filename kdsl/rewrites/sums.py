@@ -1,0 +1,61 @@
+"""Keeps long sums of floats accurate, whatever their loops have become."""
+
+import math
+
+from xdsl.dialects import func, scf
+from xdsl.ir import SSAValue
+
+from kdsl.analysis.reductions import reductions_of
+from kdsl.dialects import kd
+from kdsl.dialects.builder import Builder, Values
+from kdsl.dialects.copier import Copier
+from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.structure import AnyLoop, inner_ops, loops_in, replace
+
+_RUN = 32  # additions in a row
+
+
+def sum_in_runs(function: func.FuncOp) -> None:
+    """for i: s += x[i]  ->  for each run: {t = what s lost to rounding last time; for i in run: t += x[i]; s += t}"""
+    for loop in loops_in(function):
+        if not isinstance(loop, scf.ForOp) or loop.attributes.pop(kd.ACCURATE, None) is None:
+            continue
+        sums = [at for at, each in enumerate(reductions_of(loop)) if each and each.combiner == "addf"]
+        if sums and kd.BORDER not in loop.attributes and not _is_short(loop):
+            replace(loop, _in_runs(Builder.before(loop), loop, sums))
+
+
+def _is_short(loop: scf.ForOp) -> bool:
+    lower, upper = integer_of(loop.lb), integer_of(loop.ub)
+    flat = not any(isinstance(op, AnyLoop) for op in inner_ops(loop))
+    return flat and lower is not None and upper is not None and upper - lower <= _RUN * (integer_of(loop.step) or 1)
+
+
+def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int]) -> Values:
+    step, count = integer_of(loop.step) or 1, len(loop.iter_args)
+
+    def run(values: Values) -> Values:
+        start, carried, totals = values[0], values[1 : 1 + count], values[1 + count :]
+        stop = b.op("minsi", b.add(start, _RUN * step), loop.ub)
+
+        def body(index: SSAValue, current: Values) -> Values:
+            return Copier(b).inline(loop.body.block, [index, *current])
+
+        results = b.loop(start, stop, carried, body, step=step, like=loop)
+        return [b.op("slt", stop, loop.ub), stop, *results, *totals]
+
+    def flush(values: Values) -> Values:
+        carried, totals = list(values[1 : 1 + count]), []
+        for at, total in zip(sums, values[1 + count :], strict=True):
+            totals.append(new := b.op("addf", total, carried[at]))
+            lost = b.op("subf", carried[at], b.op("subf", new, total))
+            finite = b.op("f.olt", b.op("absf", lost), math.inf)
+            carried[at] = b.select(finite, lost, b.constant(-0.0, lost.type))
+        return [values[0], *carried, *totals]
+
+    initial = [b.constant(-0.0, value.type) if at in sums else value for at, value in enumerate(loop.iter_args)]
+    finals = b.while_([loop.lb, *initial, *(loop.iter_args[at] for at in sums)], run, flush)
+    results = list(finals[1 : 1 + count])
+    for at, total in zip(sums, finals[1 + count :], strict=True):
+        results[at] = b.op("addf", total, results[at])
+    return results
