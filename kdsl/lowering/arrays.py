@@ -15,7 +15,7 @@ from kdsl.dialects.structure import replace
 from kdsl.dialects.types import array_type, dtype_of, is_float, is_half
 from kdsl.frontend.conversions import cast
 from kdsl.rewrites.checks import evaluate
-from kdsl.rewrites.producers import PRODUCT
+from kdsl.rewrites.nests.producers import PRODUCT
 
 _COUNTERS = "ijklmn"
 

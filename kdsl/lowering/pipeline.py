@@ -6,6 +6,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.analysis.prover import Prover
+from kdsl.dialects import kd
 from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
@@ -25,9 +26,12 @@ from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
+from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
+from kdsl.rewrites.nests.panels import pack_panels
+from kdsl.rewrites.nests.producers import inline_producers
+from kdsl.rewrites.nests.tiles import tile_rows
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
 from kdsl.rewrites.polls import insert_polls
-from kdsl.rewrites.producers import inline_producers
 from kdsl.rewrites.simplify import forward_stores, simplify
 from kdsl.rewrites.sums import sum_in_runs
 
@@ -72,6 +76,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     """Takes one version, from which every check that can be proved is gone."""
     on_cpu = isinstance(processor, Processor)
     prover = prover.renamed(simplify(version))  # indices that were checked apart are now the same value
+    if any(kd.INDEPENDENT in op.attributes for op in version.walk()):
+        prover = _arrange_nests(version, prover, processor)
     hoist_invariants(version, prover, from_parallel=on_cpu)  # on a GPU it would break up the nest
     if on_cpu and peel_borders(version, prover):
         prover = prover.renamed(simplify(version))
@@ -94,6 +100,18 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     if on_cpu:
         place_allocations(version, on_gpu=False)
     erase_unused(version)
+
+
+def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> Prover:
+    """Those of array operations, now that the version knows which of them have equal extents and cannot overlap."""
+    fuse_nests(version, prover)
+    prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
+    if isinstance(processor, Processor):
+        tile_rows(version, prover)
+        pack_panels(version, prover, processor)
+    else:
+        fuse_rows(version, prover)
+    return prover.renamed(simplify(version))
 
 
 def to_split(module: ModuleOp, device: DeviceType) -> None:

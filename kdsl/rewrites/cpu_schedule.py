@@ -24,7 +24,7 @@ from kdsl.analysis.widths import Widths, choose_widths
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import opcode_of
-from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, carried, enclosing, inner_ops
+from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, carried, defined_in, enclosing, inner_ops
 from kdsl.native.processor import Processor
 from kdsl.rewrites.collapse import lengthen, sole_inner_loop
 from kdsl.rewrites.floats import inline_math
@@ -68,8 +68,10 @@ class _Scheduler:
         plan = self._plan(loop)
         jams = dict(filter(None, (self._jam(vector, plan) for vector in list(plan.vectors))))
         grains = jams | {vector: widths.body for vector, widths in plan.vectors.items()}
-        nest = [loop]
+        nest, inside = [loop], defined_in(loop)
         while nest[-1] not in grains and (inner := sole_inner_loop(nest[-1], self._aliasing)):
+            if not inside.isdisjoint((inner.lb, inner.ub)):
+                break
             nest.append(inner)
         dependences = (Dependences(each, self._prover, self._aliasing) for each in nest)
         shared = list(dict.fromkeys(array for each in dependences for array in updated_together(each)))
