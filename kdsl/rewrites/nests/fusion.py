@@ -50,7 +50,8 @@ def fuse_rows(function: func.FuncOp, prover: Prover) -> None:
 def _fuse_in(block: Block, neighbours: Neighbours) -> None:
     def suit(group: Group, loop: scf.ForOp) -> bool:
         products = [each for each in (*group, loop) if contraction_in(each)]
-        if products and (len(products) > 1 or any(each.iter_args for each in (*group, loop))):
+        others = (inner for each in (*group, loop) if each not in products for inner in chain_from(each))
+        if len(products) > 1 or (products and any(each.iter_args for each in others)):
             return False  # its register tile needs the nest to itself
         return all(_are_congruent(neighbours, (each, loop), each, loop) for each in group)
 
