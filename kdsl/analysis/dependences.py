@@ -138,9 +138,18 @@ class Dependences:
                     distances.add(Fraction(gap, step))
                 elif gap and all(map(self._is_invariant, ours[1])):
                     return False
+            elif self._start_together(x, y):
+                continue
             elif step != 1 or theirs[0].terms or not self._is_reached(theirs[1] - ours[1]):
                 return False
         return len(distances) <= 1 and all(distance and distance.denominator == 1 for distance in distances)
+
+    def _start_together(self, x: Polynomial, y: Polynomial) -> bool:
+        """Whether they are the counters of two inner loops with one lower bound, as in an assignment of rows."""
+        atoms = [next(iter(each), None) for each in (x, y)]
+        loops = [loop_counted_by(atom) for atom in atoms if atom in self._inside and atom is not self._counter]
+        plain = len(loops) == 2 and [x, y] == [Polynomial.of(atom) for atom in atoms if atom]
+        return plain and len({loop and loop.lb for loop in loops}) == 1
 
     def _is_regular(self, atom: SSAValue) -> bool:
         """Whether `atom` goes through the same values in every iteration."""

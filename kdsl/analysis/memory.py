@@ -60,6 +60,13 @@ def written_outside(op: Operation) -> list[SSAValue]:
     return [each for each in written if not roots_of(each) <= inside]
 
 
+def is_pure(op: Operation) -> bool:
+    """Whether its regions cannot fail, and change nothing outside them."""
+    return not any(isinstance(inner, Failing) or is_opaque(inner) for inner in inner_ops(op)) and not written_outside(
+        op
+    )
+
+
 def read_in(op: Operation) -> list[SSAValue]:
     return list(dict.fromkeys(inner.array for inner in op.walk() if isinstance(inner, kd.LoadOp | kd.UpdateOp)))
 

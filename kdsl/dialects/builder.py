@@ -9,7 +9,17 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, IntegerType, LocationAttr, i1, i32, i64
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    LocationAttr,
+    UnitAttr,
+    i1,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from kdsl.dialects import kd, simd
@@ -329,6 +339,12 @@ class Builder:
             return ()
 
         self.loop(lower, upper, (), iteration)
+
+    def independent(self, lower: Operand, upper: Operand, body: Callable[[SSAValue], object], name: str = "i") -> None:
+        """A loop like those of array operations."""
+        self.each(lower, upper, body)
+        self.last.regions[0].block.args[0].name_hint = name
+        self.last.attributes[kd.INDEPENDENT] = UnitAttr()
 
     def while_(self, initial: Values, test: Callable[[Values], Values], body: Callable[[Values], Values]) -> Values:
         """`test` returns the condition, then the values that go on to `body` or become the results."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.dialects import kd
@@ -97,7 +97,9 @@ def elementwise(t: Trace, function: Callable[..., Value], operands: Sequence[Val
         return function(*operands)
     views = [_stretched(t, x, shape) if isinstance(x, Array) else x for x in operands]
     result = compute(t, shape, lambda at: _on_elements(t, function, views, at))
-    _check_before(t, (result[0] if isinstance(result, tuple) else result).base.owner)
+    op = (result[0] if isinstance(result, tuple) else result).base.owner
+    op.attributes[kd.ANY_ORDER] = UnitAttr()
+    _check_before(t, op)
     return result
 
 

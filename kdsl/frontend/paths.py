@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
 from kdsl.dialects.builder import Values
-from kdsl.frontend.context import PathEnds
+from kdsl.frontend.context import NeedsConstant, PathEnds
 from kdsl.frontend.frames import Frame
 from kdsl.frontend.merging import (
     UNBOUND,
@@ -21,7 +21,7 @@ from kdsl.frontend.merging import (
     varying_form,
     widened,
 )
-from kdsl.frontend.values import Array, Scalar, Unusable
+from kdsl.frontend.values import Array, Scalar, Unusable, Value, number_type
 from kdsl.interface.signature import Constant
 
 JUMPED = "$jumped"  # the rest of the iteration, or of the function, is skipped
@@ -115,12 +115,21 @@ class Carry:
                 after = self._needed(frame.variables)
                 wider = {name: widened(form, after.get(name, UNBOUND)) for name, form in self._forms.items()}
                 wider = {name: holding(form, self._before.get(name)) for name, form in wider.items()}
+                for name, form in wider.items():
+                    if isinstance(form, Unusable) and isinstance(after.get(name), Array) and form != self._forms[name]:
+                        _refuse_change(name, form, self._before.get(name, UNBOUND))
                 if wider != self._forms:
                     self._forms.update(wider)
                     raise _Widened
                 return flatten_all(t, self._forms, after)
             except PathEnds:
                 return list(values)
+
+
+def _refuse_change(name: str, form: Unusable, first: Value) -> None:
+    """As in `total = 0`, then `total += array`: a loop of known length can still be written out."""
+    if isinstance(first, Array) or number_type(first):
+        raise NeedsConstant(f"`{name}` is {form.reason}. Give it its final dtype and number of axes before the loop.")
 
 
 def forget(frame: Frame, names: Iterable[str], reason: str) -> None:

@@ -4,20 +4,22 @@ from collections.abc import Callable
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import UnitAttr, f32, i1, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
-from kdsl.analysis.memory import written_outside
+from kdsl.analysis.memory import is_pure, written_outside
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import array, kd
 from kdsl.dialects.builder import Builder, Nesting, Values, segments
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.structure import replace
-from kdsl.dialects.types import array_type, dtype_of, is_float, is_half
+from kdsl.dialects.opcodes import definition, integer_of
+from kdsl.dialects.structure import enclosing, replace, yielded
+from kdsl.dialects.types import ArrayType, array_type, dtype_of, is_float, is_half
 from kdsl.frontend.conversions import cast
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.nests.producers import PRODUCT
 
 _COUNTERS = "ijklmn"
+_PART = 256  # elements
 
 
 def has_array_ops(function: func.FuncOp) -> bool:
@@ -88,6 +90,53 @@ def _strided(b: Builder, op: array.ViewOp) -> SSAValue:
     return b.strided(op.array, indices, op.shape, list(map(stride, axes)), op.result.type)
 
 
+def split_own_reductions(function: func.FuncOp) -> None:
+    """A loop that carries what only the user's combiner can merge runs in order. So give it parts, which need not.
+
+    reduce i: f(i)  ->  t = compute p: reduce i in part p: f(i);  reduce p: t[p], and once more.
+    """
+    for op in [op for op in function.walk() if isinstance(op, array.ReduceOp) and op.shape]:
+        alone = not any(isinstance(outer, array.Iterating | kd.ParallelOp) for outer in enclosing(op))
+        if alone and integer_of(op.shape[0]) is None and not _is_plain(op.combiner.block) and is_pure(op):
+            _in_parts(_in_parts(op))
+
+
+def _is_plain(combiner: Block) -> bool:
+    results = yielded(combiner)
+    pairs = zip(combiner.args, combiner.args[len(results) :], strict=False)
+    return all(definition(value)[1] in (pair, pair[::-1]) for value, pair in zip(results, pairs, strict=True))
+
+
+def _in_parts(op: array.ReduceOp) -> array.ReduceOp:
+    b, (length, *rest), types = Builder.before(op), op.shape, op.result_types
+    size = 1 if rest else _PART
+
+    def reduce(shape: Values, element: Callable[[Values], Values]) -> array.ReduceOp:
+        body = b.block([i64] * len(shape), Nesting.LOOP, kd.YieldOp, element)
+        combiner = b.block(
+            [*types, *types], Nesting.LOOP, kd.YieldOp, lambda pair: Copier(b).inline(op.combiner.block, pair)
+        )
+        made = b.create(array.ReduceOp, [*shape, *op.initial], types, [body, combiner], **segments(shape, op.initial))
+        made.attributes.update(op.attributes)
+        return made
+
+    def part(index: Values) -> Values:
+        first = b.mul(index[0], size)
+        shape = rest or [b.op("minsi", b.sub(length, first), size)]
+        return reduce(
+            shape, lambda at: Copier(b).inline(op.body.block, [first, *at] if rest else [b.add(first, *at)])
+        ).results
+
+    count, kinds = (
+        b.op("floordivsi", b.add(length, size - 1), size),
+        [ArrayType.of(dtype_of(type), 1) for type in types],
+    )
+    partials = b.create(array.ComputeOp, [count], kinds, [b.block([i64], Nesting.LOOP, kd.YieldOp, part)]).results
+    total = reduce([count], lambda at: [b.load(each, at) for each in partials])
+    replace(op, total.results)
+    return total
+
+
 def lower_to_nests(function: func.FuncOp) -> None:
     for op in [op for op in function.walk(region_first=True) if isinstance(op, array.Iterating)]:
         b = Builder.before(op)
@@ -97,6 +146,8 @@ def lower_to_nests(function: func.FuncOp) -> None:
 def _map(b: Builder, op: array.ComputeOp | array.EachOp) -> Values:
     arrays = [b.create(kd.AllocOp, op.shape, [result.type]).result for result in op.results]
     Copier(b).bind(op.results, arrays)
+    for new in arrays if kd.ANY_ORDER in op.attributes else ():
+        new.op.attributes[kd.ANY_ORDER] = UnitAttr()
 
     def body(indices: Values, _: Values) -> Values:
         values = iter(Copier(b).inline(op.body.block, indices))

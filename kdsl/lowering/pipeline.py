@@ -11,7 +11,7 @@ from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
 from kdsl.lowering.allocations import insert_frees, place_allocations
-from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views
+from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views, split_own_reductions
 from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
 from kdsl.lowering.outline import outline_launches
@@ -27,6 +27,7 @@ from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
+from kdsl.rewrites.nests.order import follow_layouts
 from kdsl.rewrites.nests.panels import pack_panels
 from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
@@ -46,6 +47,7 @@ def to_loops(module: ModuleOp) -> None:
         reduce_powers(kernel)  # so that producers show their true cost
         if UNOPTIMISED not in kernel.attributes:
             inline_producers(kernel)
+            split_own_reductions(kernel)
         lower_to_nests(kernel)
     simplify(kernel)
     refuse_visible_races(kernel)  # after simplifying: a variable that is never read again is no race
@@ -104,6 +106,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
 
 def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> Prover:
     """Those of array operations, now that the version knows which of them have equal extents and cannot overlap."""
+    follow_layouts(version)
     fuse_nests(version, prover)
     prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
     if isinstance(processor, Processor):

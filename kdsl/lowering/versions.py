@@ -17,6 +17,7 @@ from kdsl.dialects.structure import replace
 from kdsl.interface.program import Layout, Tier
 from kdsl.lowering.guards import assumptions_hold, layouts_hold, lies_outside
 from kdsl.lowering.layouts import mark_unit_axes
+from kdsl.lowering.overlaps import read_before_updating
 from kdsl.rewrites.checks import CheckRemover, drop_index_checks, index_arguments
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.shapes import ShapeSolver, has_open_shapes, spell_out_shapes
@@ -83,6 +84,7 @@ def _version(
     tests: list[SSAValue] = []
     if tier is Tier.GENERAL:
         layouts = {}
+        read_before_updating(version)
     else:
         _assume_layouts(version, layouts)
         tests += layouts_hold(b, arguments, layouts, written_positions(version))

@@ -5,14 +5,14 @@ import math
 from xdsl.dialects import func, scf
 from xdsl.ir import SSAValue
 
-from kdsl.analysis.reductions import reductions_of
+from kdsl.analysis.reductions import accumulating_values, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import AnyLoop, inner_ops, loops_in, replace
+from kdsl.dialects.structure import AnyLoop, loops_in, replace
 
-_RUN = 32  # additions in a row
+_RUN, _RUN_OF_LOOPS = 32, 4  # iterations in a row that add, or that have loops which add
 
 
 def sum_in_runs(function: func.FuncOp) -> None:
@@ -21,22 +21,26 @@ def sum_in_runs(function: func.FuncOp) -> None:
         if not isinstance(loop, scf.ForOp) or loop.attributes.pop(kd.ACCURATE, None) is None:
             continue
         sums = [at for at, each in enumerate(reductions_of(loop)) if each and each.combiner == "addf"]
-        if sums and kd.BORDER not in loop.attributes and not _is_short(loop):
-            replace(loop, _in_runs(Builder.before(loop), loop, sums))
+        length = _RUN_OF_LOOPS if _has_inner_sums(loop, sums) else _RUN
+        if sums and kd.BORDER not in loop.attributes and not _is_within(loop, length):
+            replace(loop, _in_runs(Builder.before(loop), loop, sums, length))
 
 
-def _is_short(loop: scf.ForOp) -> bool:
+def _has_inner_sums(loop: scf.ForOp, sums: list[int]) -> bool:
+    return any(isinstance(value.owner, AnyLoop) for at in sums for value in accumulating_values(loop, at))
+
+
+def _is_within(loop: scf.ForOp, length: int) -> bool:
     lower, upper = integer_of(loop.lb), integer_of(loop.ub)
-    flat = not any(isinstance(op, AnyLoop) for op in inner_ops(loop))
-    return flat and lower is not None and upper is not None and upper - lower <= _RUN * (integer_of(loop.step) or 1)
+    return lower is not None and upper is not None and upper - lower <= length * (integer_of(loop.step) or 1)
 
 
-def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int]) -> Values:
+def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int], length: int) -> Values:
     step, count = integer_of(loop.step) or 1, len(loop.iter_args)
 
     def run(values: Values) -> Values:
         start, carried, totals = values[0], values[1 : 1 + count], values[1 + count :]
-        stop = b.op("minsi", b.add(start, _RUN * step), loop.ub)
+        stop = b.op("minsi", b.add(start, length * step), loop.ub)
 
         def body(index: SSAValue, current: Values) -> Values:
             return Copier(b).inline(loop.body.block, [index, *current])

@@ -1,7 +1,5 @@
 """Has a reduction over the slow axis of an array go through memory in order, and on all threads."""
 
-from collections.abc import Callable
-
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, SSAValue
@@ -72,10 +70,6 @@ def _split(columns: scf.ForOp, rows: scf.ForOp) -> None:
     width = b.op("maxsi", columns.ub, 0)
     totals = [b.create(kd.AllocOp, [width], [ArrayType.of(dtype_of(type), 1, 0)]).result for type in rows.result_types]
 
-    def each_column(action: Callable[[SSAValue], object]) -> None:
-        b.each(0, columns.ub, action)
-        b.last.attributes[kd.INDEPENDENT] = UnitAttr()
-
     def add(column: SSAValue) -> None:
         copier = Copier(b, {counter(columns): column})
         copier.recompute(rows.results[0], inside.__contains__)
@@ -91,7 +85,7 @@ def _split(columns: scf.ForOp, rows: scf.ForOp) -> None:
         for value, total in zip(rows.iter_args, totals, strict=True):
             b.store(value, total, [column])
 
-    each_column(start)
-    each_column(add)
+    b.independent(0, columns.ub, start, "j")
+    b.independent(0, columns.ub, add, "j")
     b.last.attributes[BY_COLUMNS] = UnitAttr()
     replace(rows, [Builder.before(rows).load(total, [counter(columns)]) for total in totals])

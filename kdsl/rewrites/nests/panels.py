@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import UnitAttr, i1
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.costs import op_cost
@@ -63,14 +63,6 @@ def _suits(found: Contraction, aliasing: Aliasing) -> bool:
     )
 
 
-def _independent(
-    b: Builder, lower: SSAValue | int, upper: SSAValue, name: str, action: Callable[[SSAValue], object]
-) -> None:
-    b.each(lower, upper, action)
-    counter(b.last).name_hint = name  # type: ignore[arg-type]
-    b.last.attributes[kd.INDEPENDENT] = UnitAttr()
-
-
 class _Panels:
     def __init__(self, found: Contraction, width: int, aliasing: Aliasing) -> None:
         self.found, self.width, self._aliasing, self._sources = found, width, aliasing, Sources()
@@ -86,14 +78,14 @@ class _Panels:
         assert tiles is not None
         b = Builder.before(tiles if found.columns.ub not in defined_in(tiles) else found.rows)
         panels, b = b.ceil_div(found.columns.ub, self.width), Builder.before(found.rows)
-        _independent(b, 0, panels, "panel", lambda panel: self._panel(b, panel))
+        b.independent(0, panels, lambda panel: self._panel(b, panel), "panel")
         erase(found.rows)
 
     def lanes(self, b: Builder, panel: SSAValue, action: Callable[[SSAValue, SSAValue], object]) -> None:
         """`action` takes the lane and its column."""
         first = b.mul(panel, self.width)
         count = b.op("minsi", b.sub(self.found.columns.ub, first), self.width)
-        _independent(b, 0, count, "lane", lambda lane: action(lane, b.add(first, lane)))
+        b.independent(0, count, lambda lane: action(lane, b.add(first, lane)), "lane")
 
     def _shared_by_rows(self) -> list[SSAValue]:
         """The values that differ by column and come from memory, where they meet what differs by row."""
@@ -140,7 +132,7 @@ class _Panels:
 
             if len(indices) > len(loops):
                 return self.lanes(b, indices[0], store)
-            _independent(b, 0, shape[len(indices)], "k" if indices else "panel", lambda k: fill([*indices, k]))
+            b.independent(0, shape[len(indices)], lambda k: fill([*indices, k]), "k" if indices else "panel")
 
         fill([])
 
@@ -159,7 +151,7 @@ class _Panels:
         totals = [b.create(kd.AllocOp, shape, [type]).result for type in types]
         for kind in (_Accumulating, _Finishing) if heavy else (_Whole,):
             copier = kind(b, self, panel, totals)
-            _independent(b, rows.lb, rows.ub, "i", lambda row: copier.inline(rows.body.block, [row]))  # noqa: B023
+            b.independent(rows.lb, rows.ub, lambda row: copier.inline(rows.body.block, [row]), "i")  # noqa: B023
 
 
 def _slice(value: SSAValue, inside: set[SSAValue]) -> set[Operation]:

@@ -8,7 +8,7 @@ from xdsl.dialects import func, scf
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from kdsl.analysis.costs import expected_trips, op_cost
-from kdsl.analysis.memory import Aliasing, is_opaque, read_in, written_in, written_outside
+from kdsl.analysis.memory import Aliasing, is_pure, read_in, written_in
 from kdsl.analysis.nests import Sources
 from kdsl.dialects import array, kd
 from kdsl.dialects.builder import Builder, Values
@@ -17,7 +17,6 @@ from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import definition, integer_of, is_arithmetic
 from kdsl.dialects.structure import (
     AnyLoop,
-    Failing,
     Loop,
     ancestor_in,
     counter,
@@ -61,7 +60,7 @@ class _Inliner:
 
     def consider(self, op: array.ComputeOp, *, may_repeat: bool) -> None:
         loads = [use.operation for result in op.results for use in result.uses]
-        if op.parent is None or not _is_pure(op) or not all(isinstance(load, kd.LoadOp) for load in loads):
+        if op.parent is None or not is_pure(op) or not all(isinstance(load, kd.LoadOp) for load in loads):
             return
         sites = self._sites(op, [load for load in loads if isinstance(load, kd.LoadOp)])
         evaluations = sum(self._evaluations(op, site[0]) for site in sites)
@@ -164,12 +163,6 @@ def _position(positions: dict[Operation, int], op: Operation | None) -> int:
     while op is not None and op not in positions:
         op = op.prev_op
     return -1 if op is None else positions[op]
-
-
-def _is_pure(op: array.ComputeOp) -> bool:
-    return not any(isinstance(inner, Failing) or is_opaque(inner) for inner in inner_ops(op)) and not written_outside(
-        op
-    )
 
 
 def _around(load: Operation, op: Operation) -> Iterator[Operation]:
