@@ -20,11 +20,11 @@ from kdsl.cache.toolchain import is_as_imported, toolchain_key
 from kdsl.cache.untraced import add_untraced_reads
 from kdsl.interface.options import Options
 from kdsl.interface.program import Binary, Layout, Program, Read, Target, Tier
-from kdsl.interface.signature import Choice, Signature
+from kdsl.interface.signature import Signature
 from kdsl.language.errors import CompileError
 
 _MAX_ROUTES = 8  # of one key; there are several where a global decides which others are read
-_RESULT_CLASSES = (tuple, dict, complex, np.complex64, np.complex128, Choice)  # a result can have them unread
+_RESULT_CLASSES = (tuple, dict, complex, np.complex64, np.complex128)  # a result can have them unread
 
 # A survey raises NoFingerprint where it knows its limits. But users' objects can answer a look with any error, and
 # that too is a reason to do without the cache, not to fail the call.

@@ -9,9 +9,8 @@ from xdsl.ir import Operation
 
 from kdsl.codegen.values import I8, I32, I64, POINTER, Native, byte_offset, c_string, call, constant_global
 from kdsl.dialects.locations import positions_of
-from kdsl.interface.abi import MAX_ERROR_VALUES, POSITION_MARK, SET_ERROR
+from kdsl.interface.abi import MAX_ERROR_VALUES, POSITION_MARK, RECORD_BYTES, SET_ERROR
 
-RECORD_BYTES = 8 * (1 + MAX_ERROR_VALUES)  # the site, which is 0 while there is no error, and its values
 _CONVERSIONS = {"": "%lld", "u": "%llu", "f": "%.17g"}
 _NUMBER_BYTES = 32
 
@@ -73,6 +72,9 @@ def record_error(b: Native, record: Native, site: int, values: list[Native]) -> 
         function.linkage = "internal"
         function.attributes.add("cold")
         own, (target, number, *shown) = ir.IRBuilder(function.append_basic_block()), function.args
+        # On a GPU the record is across the bus, where a read is far cheaper than an atomic.
+        with own.if_then(own.icmp_signed("!=", own.load_atomic(target, "monotonic", 8, typ=I64), I64(0))):
+            own.ret_void()
         with own.if_then(own.extract_value(own.cmpxchg(target, I64(0), number, "monotonic"), 1)):
             for position, value in enumerate(shown, 1):
                 own.store(value, byte_offset(own, target, 8 * position))

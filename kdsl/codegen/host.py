@@ -16,7 +16,7 @@ from kdsl.codegen import blocks, memory
 from kdsl.codegen.arithmetic import emit_update
 from kdsl.codegen.blocks import call_words
 from kdsl.codegen.emitter import LIKELY, Emitter, Parts, emits
-from kdsl.codegen.errors import RECORD_BYTES, ErrorSites
+from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.values import (
     I1,
     I32,
@@ -38,6 +38,7 @@ from kdsl.interface.abi import (
     OUT_OF_MEMORY,
     POLL,
     PRINT,
+    RECORD_BYTES,
     RUN_TASKS,
     TICK,
     Block,

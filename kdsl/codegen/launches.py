@@ -11,10 +11,9 @@ from kdsl.codegen import memory
 from kdsl.codegen.blocks import allocate_on_device, call_words
 from kdsl.codegen.device import can_fail, parameter_order
 from kdsl.codegen.emitter import Parts, emits
-from kdsl.codegen.errors import RECORD_BYTES, ErrorSites
+from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.host import HostEmitter
 from kdsl.codegen.values import (
-    I8,
     I32,
     I64,
     POINTER,
@@ -27,17 +26,28 @@ from kdsl.codegen.values import (
     to_stored,
 )
 from kdsl.dialects import kd, launch
+from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import array_type
-from kdsl.interface.abi import OUT_OF_MEMORY, TEMPORARY, DeviceContext
+from kdsl.interface.abi import FETCHED_BYTES, OUT_OF_MEMORY, RECORD_BYTES, TEMPORARY, DeviceContext
 from kdsl.interface.dtypes import NAMES
-
-_WORKSPACE_START = 64  # the error record comes first
 
 
 def workspace_bytes(module: ModuleOp) -> int:
     slots = (op for op in module.walk() if isinstance(op, launch.WorkspaceOp))
     ends = (op.offset.value.data + op.length.value.data * array_type(op.result).dtype.itemsize for op in slots)
-    return _WORKSPACE_START + max(ends, default=0)
+    return max(ends, default=0)
+
+
+def waits(module: ModuleOp) -> bool:
+    return any(isinstance(op, launch.FetchOp) or (isinstance(op, gpu.FuncOp) and can_fail(op)) for op in module.walk())
+
+
+def _fetched_with(first: launch.FetchOp) -> list[launch.FetchOp]:
+    """The fetches that follow one another, from this one on, as far as one wait can serve them."""
+    fetches = [first]
+    while isinstance(following := fetches[-1].next_op, launch.FetchOp) and 8 * len(fetches) < FETCHED_BYTES:
+        fetches.append(following)
+    return fetches
 
 
 class LaunchEmitter(HostEmitter):
@@ -46,6 +56,7 @@ class LaunchEmitter(HostEmitter):
     ) -> None:
         super().__init__(function, sites, functions)
         self._kernels = kernels
+        self._fetched: dict[Operation, Native] = {}
 
     def handle(self) -> Native:
         return self.b.load(byte_offset(self.b, self.record, RECORD_BYTES), typ=POINTER)
@@ -72,20 +83,24 @@ class LaunchEmitter(HostEmitter):
         message = f"{name} failed with CUDA driver error {{}}"
         self.fail_unless(self.b.icmp_signed("==", status, I64(0)), op, "RuntimeError", message, status)
 
-    def _copy_to_host(self, op: Operation, target: Native, source: Native, size: int) -> None:
-        self._driver(op, "cuMemcpyDtoHAsync", target, source, I64(size), self._context("stream"))
-        self._driver(op, "cuStreamSynchronize", self._context("stream"))
-
     @emits(launch.WorkspaceOp)
     def _workspace(self, op: launch.WorkspaceOp) -> Parts:
-        data = byte_offset(self.b, self._context("workspace"), _WORKSPACE_START + op.offset.value.data)
+        data = byte_offset(self.b, self._context("workspace"), op.offset.value.data)
         return Array(data, [I64(op.length.value.data)], [I64(1)]).parts
 
     @emits(launch.FetchOp)
     def _fetch(self, op: launch.FetchOp) -> Native:
-        type, slot = native_type(op.result.type), self.slots(1)
-        self._copy_to_host(op, slot, self.array(op.array).data, memory.size_of(stored_type(type)))
-        return from_stored(self.b, self.b.load(slot, typ=stored_type(type)), type)
+        if op not in self._fetched:
+            b, fetches, stream = self.b, _fetched_with(op), self._context("stream")
+            types = [native_type(fetch.result.type) for fetch in fetches]
+            slots = [byte_offset(b, self._context("fetched"), 8 * at) for at in range(len(fetches))]
+            for fetch, type, slot in zip(fetches, types, slots, strict=True):
+                size = I64(memory.size_of(stored_type(type)))
+                self._driver(op, "cuMemcpyDtoHAsync", slot, self.array(fetch.array).data, size, stream)
+            self._driver(op, "cuStreamSynchronize", stream)
+            for fetch, type, slot in zip(fetches, types, slots, strict=True):
+                self._fetched[fetch] = from_stored(b, b.load(slot, typ=stored_type(type)), type)
+        return self._fetched.pop(op)
 
     @emits(gpu.LaunchFuncOp)
     def _launch(self, op: gpu.LaunchFuncOp) -> None:
@@ -95,15 +110,25 @@ class LaunchEmitter(HostEmitter):
             to_stored(b, part) for part in parameter_order(op.kernelOperands.types, self.values(op.kernelOperands))
         ]
         if checked := can_fail(self._kernels[number]):
-            parts.append(self._context("workspace"))
-            self._driver(op, "cuMemsetD8Async", parts[-1], I8(0), I64(RECORD_BYTES), stream)
+            parts.append(record := self._context("record"))
+            b.store(I64(0), record)
         slots = self.put(parts, self.slots(len(parts)))
         pointers = self.put([byte_offset(b, slots, 8 * at) for at in range(len(parts))], self.slots(len(parts)))
         function = b.load(byte_offset(b, self._context("functions"), 8 * number), typ=POINTER)
         sizes = (op.gridSizeX, op.gridSizeY, op.gridSizeZ, op.blockSizeX, op.blockSizeY, op.blockSizeZ)
         shape = [b.trunc(size, I32) for size in self.values(sizes)]
         shared = self.value(op.dynamicSharedMemorySize) if op.dynamicSharedMemorySize else I32(0)
+        if op.dynamicSharedMemorySize and integer_of(op.dynamicSharedMemorySize) != 0:
+            needed, most = b.zext(shared, I64), self._context("shared_bytes", I64)
+            message = "a block needs {} bytes of shared memory, and this GPU has {}"
+            self.fail_unless(b.icmp_unsigned("<=", needed, most), op, "RuntimeError", message, needed, most)
         self._driver(op, "cuLaunchKernel", function, *shape, shared, stream, pointers, POINTER(None))
         if checked:
-            self._copy_to_host(op, self.record, parts[-1], RECORD_BYTES)
-            self.leave_unless(b.icmp_signed("==", b.load(self.record, typ=I64), I64(0)), self.leave_with_error)
+            self._driver(op, "cuStreamSynchronize", stream)
+            self.leave_unless(b.icmp_signed("==", b.load(record, typ=I64), I64(0)), lambda: self._fail_with(record))
+
+    def _fail_with(self, record: Native) -> None:
+        self.put(
+            [self.b.load(byte_offset(self.b, record, at), typ=I64) for at in range(0, RECORD_BYTES, 8)], self.record
+        )
+        self.leave_with_error()

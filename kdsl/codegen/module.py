@@ -9,7 +9,7 @@ from kdsl.codegen.device import emit_device
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.hooks import emit_hooked_device
 from kdsl.codegen.host import HostEmitter, declare, emit_packed_function, new_module
-from kdsl.codegen.launches import LaunchEmitter, workspace_bytes
+from kdsl.codegen.launches import LaunchEmitter, waits, workspace_bytes
 from kdsl.dialects import kd
 from kdsl.dialects.functions import functions_of, kernel_of
 from kdsl.dialects.packed import ENTRY
@@ -24,6 +24,7 @@ class Emitted:
     device: str
     device_functions: tuple[str, ...]
     workspace_bytes: int
+    waits: bool
 
 
 def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
@@ -44,4 +45,5 @@ def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
         (LaunchEmitter(*common, kernels) if on_gpu else HostEmitter(*common)).emit_function(function)
     name = f"__tvm_ffi_{kernel_of(module).sym_name.data}"
     emit_packed_function(host, name, functions[entry.sym_name.data], sites, on_gpu=on_gpu)
-    return Emitted(str(host), name, device, tuple(kernel.sym_name.data for kernel in kernels), workspace_bytes(module))
+    names = tuple(kernel.sym_name.data for kernel in kernels)
+    return Emitted(str(host), name, device, names, workspace_bytes(module), waits(module))

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from kdsl.codegen.module import emit_module
 from kdsl.compiler.depth import deep_recursion
+from kdsl.dialects import kd
 from kdsl.dialects.functions import STRICT, UNCHECKED, UNOPTIMISED, kernel_of
 from kdsl.dialects.text import print_ir
 from kdsl.frontend.trace import trace_kernel
@@ -51,7 +52,7 @@ class TracedProgram:
 
     @cached_property
     def broadcasts(self) -> bool:
-        return any(op.name == "kd.meet" for op in self.loops.walk())
+        return any(isinstance(op, kd.MeetOp | kd.StretchOp) for op in self.loops.walk())
 
     def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
         with deep_recursion():
@@ -70,6 +71,7 @@ class TracedProgram:
             device_code,
             code.device_functions,
             code.workspace_bytes,
+            code.waits,
         )
 
 

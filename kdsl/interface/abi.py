@@ -115,6 +115,10 @@ class DeviceContext(ctypes.Structure):
         # its index in `dtypes.NAMES`. Like `void (DeviceContext *, Block *)`, which frees, it acts in stream order.
         ("allocate", c_void_p),
         ("free", c_void_p),
+        ("shared_bytes", c_int64),  # the most that a block may have
+        # Only for a binary that `waits`:
+        ("record", c_void_p),  # RECORD_BYTES that both host and device can reach
+        ("fetched", c_void_p),  # FETCHED_BYTES of host memory, to which a copy is quick
     )
 
 
@@ -124,6 +128,8 @@ SET_ERROR = "kdsl_set_error"
 POSITION_MARK = "\n  at "
 """A message ends with this and `file:line:column`, once for the kernel and once for each helper on the way."""
 MAX_ERROR_VALUES = 6  # run-time numbers in one message
+RECORD_BYTES = 8 * (1 + MAX_ERROR_VALUES)  # an error's site, which is 0 while there is none, and its values
+FETCHED_BYTES = 256
 
 RUN_TASKS = "kdsl_run_tasks"
 """`int32 (int32 (*task)(void *closure, int64 first, int64 last), void *closure, int64 count, int64 work)`.

@@ -68,6 +68,7 @@ class Binary:
     device_code: str = ""  # PTX for "cuda"; for "sim", the LLVM IR from which that PTX is made
     device_functions: tuple[str, ...] = ()  # in the order of `DeviceContext.functions`
     workspace_bytes: int = 0
+    waits: bool = False  # whether the host may wait for the device
 
 
 class Program(Protocol):

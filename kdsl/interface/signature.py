@@ -79,10 +79,6 @@ class ArrayResult:
 NEW_ARRAY = -1
 
 
-class Choice:
-    """In a result, the kind of a record that stands for one of its later fields. Its first field says which."""
-
-
 @dataclass(frozen=True)
 class Shell:
     """A tuple, NamedTuple, dataclass or dict with string keys, or a complex number, without its fields' values."""
@@ -91,8 +87,6 @@ class Shell:
     keys: tuple[str, ...]  # empty for tuples
 
     def fill(self, values: Sequence[Any]) -> Any:
-        if self.kind is Choice:
-            return values[1 + values[0]]
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, values)
         if self.kind is dict:

@@ -38,7 +38,7 @@ def write_module(exports: Mapping[str, Body]) -> str:
 def internal_function(module: ir.Module, body: Body) -> ir.Function:
     """The body's function in this module, which is written when it is first asked for."""
     if body not in _defined(module):
-        _define(module, module.get_unique_name(f"kdsl_{body.__name__}"), body).linkage = "internal"
+        _define(module, module.get_unique_name(f"native.{body.__name__}"), body).linkage = "internal"
     return _defined(module)[body]
 
 

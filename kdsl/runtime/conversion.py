@@ -1,8 +1,11 @@
-"""The array results of a call on the Python path, where the kernel saw copies, or arrays that are not NumPy's."""
+"""Array results that the native entry leaves to Python: where the kernel saw copies, or arrays that are not NumPy's.
+
+Both classes are called as `Row.convert_step` describes.
+"""
 
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,77 +14,91 @@ from numpy.typing import NDArray
 from kdsl.interface.abi import Block, PackedArray
 from kdsl.interface.signature import NEW_ARRAY, ArrayResult
 from kdsl.runtime.arrays import Array
-from kdsl.runtime.dlpack import ArrayView, ndarray_over
+from kdsl.runtime.dlpack import ArrayView
 from kdsl.runtime.gpu import Session
-from kdsl.runtime.libraries import from_device, from_host, view_on_device
+from kdsl.runtime.gpu.arrays import device_index
+from kdsl.runtime.gpu.libraries import Library, cupy_library, library_of, view_on_device
+from kdsl.runtime.libraries import from_device, from_host
+from kdsl.runtime.objects import view_of
 from kdsl.runtime.placement import Placement, span, translate, within
 
+_BYTE = np.dtype(np.uint8)
 
-def read_result(spec: ArrayResult, address: int) -> tuple[PackedArray, Placement]:
+
+def _read_result(spec: ArrayResult, address: int) -> tuple[PackedArray, Placement]:
     packed, itemsize = PackedArray.from_address(address), spec.dtype.itemsize
     axes = (c_int64 * (4 * spec.ndim)).from_address(address + PackedArray.axes.offset)[1::2]
     strides = tuple(step * itemsize for step in axes[spec.ndim :])
     return packed, Placement(packed.data, tuple(axes[: spec.ndim]), strides, itemsize)
 
 
+@dataclass(frozen=True)
+class DeviceConverter:
+    """Gives arrays of CuPy or PyTorch."""
+
+    specs: Sequence[ArrayResult]
+    library: Library
+    device: int
+
+    @staticmethod
+    def like(specs: Sequence[ArrayResult], array: Any) -> "DeviceConverter":
+        return DeviceConverter(specs, library_of(array) or cupy_library(), device_index(array))
+
+    def __call__(self, number: int, address: int, made: Any, base: Any) -> Any:
+        if made is not None:
+            return made
+        dtype, (packed, placement) = self.specs[number].dtype, _read_result(self.specs[number], address)
+        if packed.origin < 0 and not all(placement.shape):
+            return self.library.maker(self.device, dtype)(placement.shape)
+        return view_on_device(base, placement, dtype)
+
+
+@dataclass(frozen=True)
 class Converter:
-    """`Row.convert_step`, for one call. `like` is the argument whose kind new arrays take, or None."""
+    """For one call on the Python path."""
 
-    def __init__(
-        self,
-        specs: Sequence[ArrayResult],
-        originals: Mapping[int, Array],
-        seen: Mapping[int, Array | ArrayView],
-        like: Any,
-        session: Session | None,
-    ) -> None:
-        self._specs, self._originals, self._seen, self._like, self._session = specs, originals, seen, like, session
-        self._new: dict[object, Any] = {}
-        self._downloads: dict[int, NDArray[Any]] = {}
+    specs: Sequence[ArrayResult]
+    originals: Mapping[int, Array]
+    seen: Mapping[int, Array | ArrayView]  # what the kernel had in their place
+    like: Array | None  # the argument whose kind new arrays take
+    session: Session | None
+    _downloads: dict[int, NDArray[Any]] = field(default_factory=dict)  # by the block's start
 
-    def __call__(self, number: int, address: int, on_host: NDArray[Any] | None) -> Any:
-        spec = self._specs[number]
-        packed, placement = read_result(spec, address)
+    def __call__(self, number: int, address: int, made: Any, base: Any) -> Any:
+        spec = self.specs[number]
+        packed, placement = _read_result(spec, address)
+        like = self.originals[packed.origin // 2] if packed.origin >= 0 else self.like
+        if like and like.on_device:
+            return from_device(like.given, DeviceConverter.like(self.specs, like.given)(number, address, made, base))
         if packed.origin >= 0:
-            return self._view(packed.origin // 2, placement, spec)
-        key = (placement, spec) if packed.origin == 2 * NEW_ARRAY else number  # one array may be returned twice
-        if key not in self._new:
-            made = self._from_device(packed, placement, spec) if on_host is None else from_host(self._like, on_host)
-            self._new[key] = made
-        return self._new[key]
+            made = self._view(packed.origin // 2, placement, spec)
+        elif self.session:
+            made = self._download(self.session, packed, placement, spec)
+        return from_host(like and like.given, made)
 
-    def _view(self, position: int, placement: Placement, spec: ArrayResult) -> Any:
-        original, seen = self._originals[position], self._seen[position]
-        if original.host is None:
-            return from_device(original.given, view_on_device(original.given, placement, spec.dtype))
+    def _view(self, position: int, placement: Placement, spec: ArrayResult) -> NDArray[Any]:
+        original, seen = self.originals[position], self.seen[position]
+        assert original.host is not None
         copy = Placement(seen.address or 0, seen.shape, seen.strides, original.host.itemsize)
-        if (moved := translate(placement, copy, Placement.of(original.host))) is None:
-            # Only the copy's layout allowed a view. NumPy would have copied too.
-            return from_host(original.given, self._read(placement, spec.dtype).copy())
-        return from_host(original.given, _over(original.host, moved, spec.dtype, spec.read_only or original.read_only))
-
-    def _read(self, placement: Placement, dtype: np.dtype[Any]) -> NDArray[Any]:
-        if self._session is None:
-            return _over(None, placement, dtype, read_only=True)
+        if moved := translate(placement, copy, Placement.of(original.host)):
+            base = original.given if isinstance(original.given, np.ndarray) else original.host
+            return view_of(base, moved, spec.dtype, read_only=spec.read_only or original.read_only)
+        # Only the copy's layout allowed a view. NumPy would have copied too.
+        if self.session is None:
+            return view_of(original.host, placement, spec.dtype, read_only=True).copy()
         block = span([placement])
-        return within(self._session.download(block.start, (len(block),), np.dtype(np.uint8)), block, placement, dtype)
+        return within(self.session.download(block.start, (len(block),), _BYTE), block, placement, spec.dtype).copy()
 
-    def _from_device(self, packed: PackedArray, placement: Placement, spec: ArrayResult) -> Any:
-        assert self._session is not None
-        block = Block.from_address(packed.block) if packed.block else Block()
-        if (owner := self._session.owner_of(block.start)) is not None:
-            return from_device(self._like, view_on_device(owner, placement, spec.dtype))
-        is_whole = packed.origin == 2 * NEW_ARRAY and placement.is_row_major and len(span([placement])) == block.size
-        if is_whole and block.start not in self._downloads:
-            array = self._downloads[block.start] = self._session.download(block.start, placement.shape, spec.dtype)
-            array.flags.writeable = not spec.read_only
-            return from_host(self._like, array)
+    def _download(self, session: Session, packed: PackedArray, placement: Placement, spec: ArrayResult) -> NDArray[Any]:
+        if not all(placement.shape):
+            return np.empty(placement.shape, spec.dtype)
+        block = Block.from_address(packed.block)
         if block.start not in self._downloads:
-            self._downloads[block.start] = self._session.download(block.start, (block.size,), np.dtype(np.uint8))
+            if packed.origin == 2 * NEW_ARRAY and placement.is_row_major and len(span([placement])) == block.size:
+                array = self._downloads[block.start] = session.download(block.start, placement.shape, spec.dtype)
+                array.flags.writeable = not spec.read_only
+                return array
+            self._downloads[block.start] = session.download(block.start, (block.size,), _BYTE)
         image = self._downloads[block.start]
         moved = replace(placement, first=placement.first - block.start + image.ctypes.data)
-        return from_host(self._like, _over(image, moved, spec.dtype, spec.read_only))
-
-
-def _over(owner: object, placement: Placement, dtype: np.dtype[Any], read_only: bool) -> NDArray[Any]:
-    return ndarray_over(ArrayView(dtype, placement.shape, placement.strides, placement.first, read_only, owner))
+        return view_of(image, moved, spec.dtype, read_only=spec.read_only)

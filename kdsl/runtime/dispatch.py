@@ -1,7 +1,9 @@
 """From a call of a kernel to its machine code. This is the Python path, which the native entry takes on a miss."""
 
 import ctypes
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,8 @@ from kdsl.runtime.arrays import Array, layouts_of
 from kdsl.runtime.conversion import Converter
 from kdsl.runtime.entry import new_entry
 from kdsl.runtime.errors import OwnFramesHidden
+from kdsl.runtime.gpu.libraries import library_of
+from kdsl.runtime.gpu.routes import Route
 from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.parameters import Parameters
 from kdsl.runtime.placement import copy_elements
@@ -43,11 +47,11 @@ class _Call:
     layouts: dict[int, Layout]
 
     @property
-    def like(self) -> Any:
+    def like(self) -> Array | None:
         """The argument whose kind new arrays take: the first on a GPU, or else the first, or else None."""
         passed = len(self.leaves) - len(self.trace.program.captured)
         arrays = [array for position, array in self.arrays.items() if position < passed]
-        return max(arrays, key=lambda array: array.on_device).given if arrays else None
+        return max(arrays, key=lambda array: array.on_device, default=None)
 
 
 class Dispatcher:
@@ -89,12 +93,11 @@ class Dispatcher:
                 raise TypeError(f"{leaf.name} is a kdsl.spec, which only `lower` takes: pass an array")
         call = self._prepare(signature, leaves, self._target)
         try:
-            if call.target != "cpu":
-                return _run_on_gpu(call)
-            version = call.trace.version("cpu", None, call.layouts)
-            if not call.copied and all(isinstance(array.given, np.ndarray) for array in call.arrays.values()):
-                self._add_row(call, version, len(args), tuple(kwargs))
-            return _run(call, version, {position: array.host for position, array in call.arrays.items()}, None)
+            with _session(call) as session:
+                version = call.trace.version(call.target, session.arch if session else None, call.layouts)
+                if _can_be_native(call):
+                    self._add_row(call, version, len(args), tuple(kwargs), session.index if session else None)
+                return _run(call, version, session)
         finally:
             _copy_back(call)
 
@@ -120,11 +123,15 @@ class Dispatcher:
                 self._traces[signature] = Trace(signature, self._tracer(signature))
             return self._traces[signature]
 
-    def _add_row(self, call: _Call, version: Version, positional_count: int, keywords: tuple[str, ...]) -> None:
+    def _add_row(
+        self, call: _Call, version: Version, positional_count: int, keywords: tuple[str, ...], device: int | None
+    ) -> None:
         types = [(type(leaf.given), type(getattr(leaf.given, "dtype", None))) for leaf in call.leaves]
-        key = (version, positional_count, keywords, *types)
+        key: Any = (version, positional_count, keywords, device, *types)
         if key not in call.trace.rows:
-            row = call_row(version, self._parameters, positional_count, keywords, call.trace.signature, call.leaves)
+            route = None if device is None else Route([array.given for array in call.arrays.values()], version.binaries)
+            signature = call.trace.signature
+            row = call_row(version, self._parameters, positional_count, keywords, signature, call.leaves, route)
             with COMPILING:
                 call.trace.rows[key] = row
                 self._publish_rows()
@@ -147,22 +154,34 @@ def _choose_target(arrays: Sequence[Array], wanted: Target | None) -> Target:
     return "cuda"
 
 
-def _run(call: _Call, version: Version, arrays: Mapping[int, Any], session: gpu.Session | None) -> Any:
+def _can_be_native(call: _Call) -> bool:
+    arrays = call.arrays.values()
+    if call.target == "cpu":
+        return not call.copied and all(isinstance(array.given, np.ndarray) for array in arrays)
+    return call.like is not None and all(array.on_device and library_of(array.given) for array in arrays)
+
+
+def _session(call: _Call) -> AbstractContextManager[gpu.Session | None]:
+    if call.target == "cpu":
+        return nullcontext()
+    arrays = {position: array.given if array.host is None else array.host for position, array in call.arrays.items()}
+    return gpu.session(call.target, arrays, _writable(call))
+
+
+def _run(call: _Call, version: Version, session: gpu.Session | None) -> Any:
     if version.flat_entry is None:
-        version.flat_entry = flat_entry(version, call.leaves, on_gpu=call.target != "cpu")
-    values = [leaf.canonical if isinstance(leaf, Scalar) else arrays[at] for at, leaf in enumerate(call.leaves)]
+        version.flat_entry = flat_entry(version, call.leaves)
+
+    def value(position: int, leaf: Leaf) -> Any:
+        if isinstance(leaf, Scalar):
+            return leaf.canonical
+        return ctypes.addressof(session.tensors[position]) if session else leaf.host
+
     specs, seen = list(array_results(version.program.result)), session.views if session else call.arrays
     convert = Converter(specs, call.arrays | call.copied, seen, call.like, session)
     handle_of_tier = session and (lambda tier: session.handle(version.binaries[tier]))
+    values = itertools.starmap(value, enumerate(call.leaves))
     return version.flat_entry(handle_of_tier, convert, *values, *[leaf.given for leaf in call.leaves])
-
-
-def _run_on_gpu(call: _Call) -> Any:
-    arrays = {position: array.given if array.host is None else array.host for position, array in call.arrays.items()}
-    with gpu.session(call.target, arrays, _writable(call), call.like) as session:
-        version = call.trace.version(call.target, session.arch, call.layouts)
-        tensors = {position: ctypes.addressof(tensor) for position, tensor in session.tensors.items()}
-        return _run(call, version, tensors, session)
 
 
 def _writable(call: _Call) -> frozenset[int]:

@@ -45,6 +45,12 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
+class _ExchangeApi(ctypes.Structure):
+    """DLPack's `DLPackExchangeAPI`, as far as kdsl reads it."""
+
+    _fields_ = (("major", c_uint32), ("minor", c_uint32), ("unused", c_void_p * 4), ("read_tensor", c_void_p))
+
+
 class _HostMemory:
     def __init__(self, view: ArrayView) -> None:
         self.view = view
@@ -66,6 +72,15 @@ def export(array: Any, stream: int | None) -> object:
         return array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
     except TypeError:  # a library from before DLPack 1.0
         return array.__dlpack__(stream=stream)
+
+
+def tensor_reader(kind: type) -> int:
+    """The address of a C function that fills a DLTensor from an array of this class, or 0 if it offers none."""
+    capsule, name = getattr(kind, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api"
+    if capsule is None or not _capsule_is(capsule, name):
+        return 0
+    api = _ExchangeApi.from_address(_capsule_pointer(capsule, name))
+    return (api.read_tensor or 0) if api.major == 1 else 0
 
 
 def view_on_host(array: Any) -> np.ndarray[Any, Any]:

@@ -17,6 +17,7 @@ from kdsl.native.words import Struct, Word
 from kdsl.native.writer import Body, Function, write_module
 from kdsl.runtime import callbacks, objects
 from kdsl.runtime.callbacks import CALLBACKS, FAILURE_KEY, Callbacks
+from kdsl.runtime.launching import FREE_BLOCK, Launch, close_launch, free_block, open_launch
 from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.matching import match
 from kdsl.runtime.objects import Bytes, List, MethodDefinition, Object, Tuple
@@ -28,8 +29,7 @@ from kdsl.runtime.watchdog import WATCHDOG, Watchdog, watched_without_gil
 
 _NEW_ENTRY = "kdsl_new_entry"
 _INSTALL_HANDLER = "kdsl_install_handler"
-_MISS = 1  # in place of an object's address
-_PY_EQ = 2
+_MISS, _DEFERRED = 1, 2  # in place of an object's address
 _PACKED_BYTES = ctypes.sizeof(PackedValue)
 
 
@@ -37,11 +37,11 @@ class _LoadedEntry:
     def __init__(self) -> None:
         if object.__basicsize__ != ctypes.sizeof(Object):
             raise RuntimeError("kdsl needs a 64-bit CPython with the GIL, not a free-threaded or tracing build")
-        exports: dict[str, Body] = {_NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler, **callbacks.exports()}
+        shared: dict[str, Body] = {FREE_BLOCK: free_block, **callbacks.exports()}
+        exports: dict[str, Body] = {**shared, _NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler}
         self._library = load(runtime_code("entry", lambda: write_module(exports)), objects.numpy_symbols())
         ctypes.PYFUNCTYPE(ctypes.c_void_p)(self._library.address(_INSTALL_HANDLER))()
-        shared = (abi.TICK, CALLBACKS, *callbacks.exports())
-        self.symbols = {name: self._library.address(name) for name in shared}
+        self.symbols = {name: self._library.address(name) for name in (abi.TICK, CALLBACKS, *shared)}
         self.new_entry = ctypes.PYFUNCTYPE(py_object, py_object)(self._library.address(_NEW_ENTRY))
         self._watchdog = Watchdog.from_address(self._library.address(WATCHDOG))
         self._callbacks = Callbacks.from_address(self.symbols[CALLBACKS])
@@ -97,7 +97,7 @@ def _enter(f: Function, table: Word, arguments: Word, positional_count: Word, ke
 
 def _same_names(f: Function, expected: Word, given: Word) -> None:
     f.return_if((expected == 0) | (given == 0), expected == given)
-    f.return_(f.call("PyObject_RichCompareBool", expected, given, _PY_EQ, returns=c_int32) == 1)
+    f.return_(f.call("PyObject_RichCompareBool", expected, given, objects.PY_EQ, returns=c_int32) == 1)
 
 
 def _attempt(f: Function, row_address: Word, arguments: Word) -> None:
@@ -135,28 +135,47 @@ def _forgive(f: Function) -> None:
 
 def _run(f: Function, row_address: Word, frame_address: Word) -> None:
     row, frame = row_address.struct(Row), frame_address.struct(Frame)
+    outcome = f.variable(0)
+    with f.range(len(Tier)) as tier:
+        with f.if_(row.functions[tier] == 0):
+            f.call("Py_DecRef", _call_with_tier(f, row.build, tier))
+        frame.handle = 0
+        with f.if_(row.handle_step >= 0):
+            answer = _call_with_tier(f, frame.found[row.handle_step], tier)
+            frame.handle = f.call("PyLong_AsVoidPtr", answer)
+            f.call("Py_DecRef", answer)
+        with f.if_(row.on_cuda):
+            outcome.value = f.call(_run_on_cuda, row_address, frame_address, row.functions[tier])
+        with f.else_():
+            outcome.value = f.call(_run_tier, row_address, frame_address, row.functions[tier])
+        f.return_if(outcome.value != _DEFERRED, outcome.value)
+
+
+def _run_on_cuda(f: Function, row_address: Word, frame_address: Word, function: Word) -> None:
+    frame, outcome = frame_address.struct(Frame), f.variable(0)
+    template, frame.handle = frame.handle, f.allocate(ctypes.sizeof(Launch))
+    with f.if_(f.call(open_launch, frame.handle, template)):
+        outcome.value = f.call(_run_tier, row_address, frame_address, function)
+    f.return_if(f.call(close_launch, frame.handle), outcome.value)
+    with f.if_(outcome.value != _DEFERRED):
+        f.call("Py_DecRef", outcome.value)
+
+
+def _run_tier(f: Function, row_address: Word, frame_address: Word, function: Word) -> None:
+    """The call's result, null with an exception, or _DEFERRED."""
+    row, frame = row_address.struct(Row), frame_address.struct(Frame)
     several = row.result_count > 1
     extra = frame.packed.struct(PackedValue, row.packed_count)
     extra.tag, extra.padding, extra.payload = Tag.OPAQUE_POINTER, 0, frame.results
     result = frame.results.struct(PackedValue, several.choose(row.result_count, 0))
-
-    status = f.variable(Status.DEFERRED)
-    with f.range(len(Tier)) as tier:
-        with f.if_(row.functions[tier] == 0):
-            f.call("Py_DecRef", _call_with_tier(f, row.build, tier))
-        handle = f.variable(0)
-        with f.if_(row.handle_step >= 0):
-            answer = _call_with_tier(f, frame.found[row.handle_step], tier)
-            handle.value = f.call("PyLong_AsVoidPtr", answer)
-            f.call("Py_DecRef", answer)
-        result.address[0] = result.address[1] = 0
-        function = row.functions[tier]
-        count = row.packed_count + several
-        with watched_without_gil(f):
-            status.value = f.call(function, handle.value, frame.packed, count, result.address, returns=c_int32)
-        f.break_if(status.value != Status.DEFERRED)
-    with f.if_(status.value == Status.OK):
-        f.return_(f.call(make_result, row.address, frame.address))
+    result.address[0] = result.address[1] = 0
+    with watched_without_gil(f):
+        arguments = frame.handle, frame.packed, row.packed_count + several, result.address
+        status = f.call(function, *arguments, returns=c_int32)
+    with f.if_(status == Status.OK):
+        f.return_(f.call(make_result, row_address, frame_address))
+    with f.if_(status == Status.DEFERRED):  # an attempt drops its errors, but not one from a library's allocator
+        f.return_(f.call("PyErr_Occurred").choose(0, _DEFERRED))
     _raise_failure(f, row)
 
 

@@ -1,14 +1,20 @@
 """How CPython 3.11 to 3.13 and NumPy 2 lay out the objects that the native entry reads, on 64-bit machines."""
 
 import ctypes
+import functools
 from ctypes import c_int32, c_int64, c_uint8, c_void_p, py_object
 from types import CellType, FunctionType
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from kdsl.runtime.placement import Placement
 
 METH_FASTCALL_KEYWORDS = 0x82
 ARRAY_OWNS_DATA, ARRAY_WRITEABLE = 0x4, 0x400
 MAX_RANK = 64
+PY_EQ = 2
 _NUMPY_SLOTS = {
     "PyArray_Type": 2,
     "PyArray_DescrFromType": 45,
@@ -73,8 +79,22 @@ class Dtype(ctypes.Structure):
     )
 
 
+@functools.cache
 def numpy_symbols() -> dict[str, int]:
     """From the table of NumPy's C API."""
     capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_void_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
     table = capsule_pointer(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
     return {name: c_int64.from_address(table + 8 * slot).value for name, slot in _NUMPY_SLOTS.items()}
+
+
+def view_of(base: NDArray[Any], placement: Placement, dtype: np.dtype[Any], *, read_only: bool) -> NDArray[Any]:
+    """Any part of an array's memory, with the class and the base that indexing would give it."""
+    new = ctypes.PYFUNCTYPE(py_object, py_object, py_object, c_int32, c_void_p, c_void_p, c_void_p, c_int32, py_object)
+    set_base = ctypes.PYFUNCTYPE(c_int32, py_object, py_object)
+    axes, flags = c_int64 * len(placement.shape), 0 if read_only else ARRAY_WRITEABLE
+    layout = len(placement.shape), axes(*placement.shape), axes(*placement.strides), placement.first, flags
+    ctypes.pythonapi.Py_IncRef(py_object(dtype))  # NumPy takes this reference over, and the next
+    view: NDArray[Any] = new(numpy_symbols()["PyArray_NewFromDescr"])(type(base), dtype, *layout, base)
+    ctypes.pythonapi.Py_IncRef(py_object(base))
+    set_base(numpy_symbols()["PyArray_SetBaseObject"])(view, base)
+    return view

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from kdsl.interface.abi import DeviceType, DLTensor, Tag, packed_array_length
-from kdsl.interface.dtypes import is_half
+from kdsl.interface.dtypes import NAMES, is_half
 from kdsl.interface.program import ABSENT, Read
-from kdsl.interface.signature import Argument, ArrayResult, Constant, Record, ScalarSpec, Signature, Spec
+from kdsl.interface.signature import Argument, ArrayResult, Constant, Record, ScalarSpec, Signature, Spec, array_results
 from kdsl.runtime.arguments import Leaf, Scalar
 from kdsl.runtime.arrays import Array, address_alignment, short_extent
+from kdsl.runtime.conversion import DeviceConverter
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.entry import new_entry
+from kdsl.runtime.gpu.libraries import library_of
+from kdsl.runtime.gpu.routes import Route
 from kdsl.runtime.objects import ARRAY_WRITEABLE, ATTRIBUTE_WORDS
 from kdsl.runtime.parameters import Parameters
 from kdsl.runtime.table import ArrayPart, Check, Fetch, Make, Part, Row, Step
@@ -46,9 +49,10 @@ def call_row(
     keywords: tuple[str, ...],
     signature: Signature,
     leaves: Sequence[Leaf],
+    route: Route | None,
 ) -> TableRow:
-    """A row for calls like this one, as the user makes them. Its arrays must be aligned ndarrays."""
-    writer = _RowWriter(version)
+    """A row for calls like this one, as the user makes them. Its arrays are aligned ndarrays, or those of `route`."""
+    writer = _RowWriter(version, route)
     passed = [Source(Fetch.ARGUMENT, index) for index in range(positional_count + len(keywords))]
     origins = parameters.bind(*passed[:positional_count], **dict(zip(keywords, passed[positional_count:], strict=True)))
     remaining, reads = iter(leaves), version.program.reads
@@ -65,16 +69,22 @@ def call_row(
         writer.expect_leaf(writer.fixed(captured.given), captured, captured.given)
     for read in reads:
         writer.expect_read(read)
-    return writer.finish(positional_count, keywords, handle_step=-1, convert_step=-1)
+    if route is None:
+        return writer.finish(positional_count, keywords, handle_step=-1, convert_step=-1)
+    if route.is_mixed:
+        writer.expect_true(writer.fixed(route), Route, Route.has_one_stream)
+    convert = DeviceConverter(list(array_results(version.program.result)), route.library, route.device)
+    handle_step, convert_step = (writer.add(writer.fixed(it), Check.ANYTHING) for it in (route.handle_of_tier, convert))
+    return writer.finish(positional_count, keywords, handle_step=handle_step, convert_step=convert_step)
 
 
-def flat_entry(version: Version, leaves: Sequence[Leaf], on_gpu: bool) -> Callable[..., Any]:
+def flat_entry(version: Version, leaves: Sequence[Leaf]) -> Callable[..., Any]:
     """The Python path's way into a version: `entry(handle_of_tier, convert, *values, *originals)`.
 
     The values are canonical scalars, and plain ndarrays or, for a GPU, addresses of DLTensors. The originals are what
     the user passed for each of them, in case the kernel returns it.
     """
-    writer = _RowWriter(version)
+    writer, on_gpu = _RowWriter(version, None), version.target != "cpu"
     sources = (Source(Fetch.ARGUMENT, index) for index in itertools.count())
     handle_step, convert_step = (writer.add(next(sources), Check.ANYTHING) for _ in range(2))
     for leaf in leaves:
@@ -85,7 +95,8 @@ def flat_entry(version: Version, leaves: Sequence[Leaf], on_gpu: bool) -> Callab
         else:
             writer.expect_leaf(next(sources), leaf, leaf.host)
     writer.step_of_position = [writer.add(next(sources), Check.ANYTHING) for _ in leaves]
-    row = writer.finish(2 + 2 * len(leaves), (), handle_step if on_gpu else -1, convert_step)
+    steps = {"handle_step": handle_step if on_gpu else -1, "convert_step": convert_step}
+    row = writer.finish(2 + 2 * len(leaves), (), converts_all=True, **steps)
     return new_entry([_unmatched, (row,)])
 
 
@@ -94,8 +105,8 @@ def _unmatched(*_: object) -> NoReturn:
 
 
 class _RowWriter:
-    def __init__(self, version: Version) -> None:
-        self._version = version
+    def __init__(self, version: Version, route: Route | None) -> None:
+        self._version, self._route = version, route
         self._kept: list[object] = [version]
         self._steps: list[Step] = []
         self._tensor_bytes = 0
@@ -135,13 +146,13 @@ class _RowWriter:
     def _expect_constant(self, source: Source, constant: Constant) -> None:
         value = constant.value
         if type(value) in (int, str):
-            self._expect_true(source, type(value), value.__eq__, expected=self._keep(value))
+            self.expect_true(source, type(value), value.__eq__, expected=self._keep(value))
         elif isinstance(value, (int, str, *_COMPARED_BY_VALUE)):
-            self._expect_true(source, type(value), lambda other: Constant(other) == constant, self._keep(value))
+            self.expect_true(source, type(value), lambda other: Constant(other) == constant, self._keep(value))
         else:
             self.add(source, Check.IDENTICAL, expected=self._keep(value))
 
-    def _expect_true(self, source: Source, kind: type, predicate: Callable[[Any], bool], expected: int = 0) -> int:
+    def expect_true(self, source: Source, kind: type, predicate: Callable[[Any], bool], expected: int = 0) -> int:
         return self.add(source, Check.PREDICATE, kind, predicate=self._keep(predicate), expected=expected)
 
     def _expect_record(self, source: Source, record: Record, leaves: Iterator[Leaf]) -> None:
@@ -151,10 +162,10 @@ class _RowWriter:
             fetch, keys = Fetch.ITEM, range(len(record.fields))
             parent = self.add(source, Check.LENGTH, kind, expected=len(keys))
         elif kind is dict:
-            fetch, parent = Fetch.KEY, self._expect_true(source, dict, lambda other: tuple(other) == names)
+            fetch, parent = Fetch.KEY, self.expect_true(source, dict, lambda other: tuple(other) == names)
         elif kind.__dictoffset__:  # an instance may gain an attribute that hides its class's
             known = frozenset(names)
-            fetch, parent = Fetch.ATTRIBUTE, self._expect_true(source, kind, lambda other: vars(other).keys() <= known)
+            fetch, parent = Fetch.ATTRIBUTE, self.expect_true(source, kind, lambda other: vars(other).keys() <= known)
         else:
             fetch, parent = Fetch.ATTRIBUTE, self.add(source, Check.TYPE, kind)
         for key, field in zip(keys, record.fields, strict=True):
@@ -181,16 +192,22 @@ class _RowWriter:
                 is_float32=dtype == np.float32,
             )
 
-    def _expect_array(self, source: Source, array: Array, example: np.ndarray[Any, Any]) -> None:
+    def _expect_array(self, source: Source, array: Array, example: Any) -> None:
         position, dtype, ndim = len(self.step_of_position), array.spec.dtype, array.spec.ndim
         layout = self._version.layouts[position]
         flag_mask = ARRAY_WRITEABLE if position in self._version.program.written else 0
+        check, reading = Check.ARRAY, {"dtype_class": self._keep(type(example.dtype))}
+        if library := library_of(example):
+            check, reading = Check.DESCRIBED, {"predicate": self._keep(library.describe), "expected": self._keep(dtype)}
+            if library.reader:
+                check, reading = Check.EXCHANGED, {"predicate": library.reader}
+        device = (DeviceType.CUDA, self._route.device) if self._route else (DeviceType.CPU, 0)
         self.add_packed(
             source,
-            Check.ARRAY,
+            check,
             type(example),
             Tag.DLTENSOR_POINTER,
-            dtype_class=self._keep(type(example.dtype)),
+            **reading,
             size_shift=dtype.itemsize.bit_length() - 1,
             address_mask=address_alignment(dtype) - 1,
             unit_axis=-1 if layout.unit_axis is None else layout.unit_axis,
@@ -200,12 +217,13 @@ class _RowWriter:
             short_extent=short_extent(array),
             flag_mask=flag_mask,
             flags=0 if layout.read_only else flag_mask,
-            tensor=DLTensor(
-                device_type=DeviceType.CPU, ndim=ndim, type_code=type_code(dtype), bits=8 * dtype.itemsize, lanes=1
-            ),
+            tensor=DLTensor(None, *device, ndim, type_code(dtype), bits=8 * dtype.itemsize, lanes=1),
             offset=self._tensor_bytes,
         )
         self._tensor_bytes += ctypes.sizeof(DLTensor) + 16 * ndim
+        for objection in library.objections(dtype) if library else ():
+            asked = Source(Fetch.CALL, self._keep(objection), parent=self.step_of_position[position])
+            self.add(asked, Check.IDENTICAL, expected=id(False))
 
     def expect_read(self, read: Read) -> None:
         holder, name = read.holder, self._keep(sys.intern(read.name))
@@ -228,7 +246,8 @@ class _RowWriter:
             return Part(Make.RECORD, object=fill, fields=self._keep_all(fields), field_count=len(fields))
         if isinstance(spec, ArrayResult):
             dtype, flags = spec.dtype, 0 if spec.read_only else ARRAY_WRITEABLE
-            self._arrays.append(ArrayPart(self._result_count, self._keep(dtype), dtype.itemsize, spec.ndim, flags))
+            described = self._keep(dtype), NAMES.index(dtype.name), dtype.itemsize
+            self._arrays.append(ArrayPart(self._result_count, *described, spec.ndim, flags))
             self._result_count += packed_array_length(spec.ndim)
             return Part(Make.ARRAY, index=len(self._arrays) - 1)
         assert isinstance(spec, ScalarSpec)
@@ -240,7 +259,7 @@ class _RowWriter:
         make = Make.NUMPY_FLOAT32 if spec.dtype == np.float32 else Make.NUMPY
         return Part(make, object=self._keep(spec.dtype), index=index)
 
-    def finish(self, positional_count: int, keywords: tuple[str, ...], handle_step: int, convert_step: int) -> TableRow:
+    def finish(self, positional_count: int, keywords: tuple[str, ...], **fields: int) -> TableRow:
         result = self._part(self._version.program.result)
         row = Row(
             positional_count=positional_count,
@@ -252,12 +271,12 @@ class _RowWriter:
             tensor_bytes=self._tensor_bytes,
             functions=ctypes.addressof(self._version.functions),
             build=self._keep(self._version.build),
-            handle_step=handle_step,
+            on_cuda=self._version.target == "cuda",
             make_error=self._keep(self._version.make_error),
             result=result,
             arrays=self._keep_all(self._arrays),
             array_count=len(self._arrays),
             argument_steps=self._keep_all(list(map(ctypes.c_int64, self.step_of_position))),
-            convert_step=convert_step,
+            **fields,
         )
         return bytes(row), self._kept

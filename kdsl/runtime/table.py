@@ -21,9 +21,10 @@ class Fetch(IntEnum):
     WORD = 2  # of the object `holder`, at index `key`
     FIXED = 3  # `holder` itself
     ITEM = 4  # of the tuple that step `parent` found, at index `key`
-    # These two give references that the call owns, since another thread may replace them while the kernel runs.
+    # These give references that the call owns, since another thread may replace them while the kernel runs.
     ATTRIBUTE = 5  # of `holder`, or if that is null of what step `parent` found
     KEY = 6
+    CALL = 7  # what `key` returns for what step `parent` found
 
 
 class Check(IntEnum):
@@ -36,9 +37,11 @@ class Check(IntEnum):
     PREDICATE = 4  # is `expected`, or `predicate` returns True for it
     # These fill `Step.position` of the packed call.
     ARRAY = 5
-    INTEGER = 6  # a Python bool or int, which may be the address of a DLTensor
-    NUMBER = 7  # a Python float or a NumPy scalar
-    HALF = 8  # a float16 or bfloat16 scalar
+    DESCRIBED = 6  # an array on a GPU, for which `predicate` is `Library.describe`, and `expected` the dtype
+    EXCHANGED = 7  # an array on a GPU, for which `predicate` is `Library.reader`
+    INTEGER = 8  # a Python bool or int, which may be the address of a DLTensor
+    NUMBER = 9  # a Python float or a NumPy scalar
+    HALF = 10  # a float16 or bfloat16 scalar
 
 
 class Step(ctypes.Structure):
@@ -57,7 +60,7 @@ class Step(ctypes.Structure):
         ("value_mask", c_int64),
         ("sign_bit", c_int64),  # 0 unless it is a signed integer
         ("is_float32", c_int64),
-        # For ARRAY:
+        # For arrays:
         ("dtype_class", c_int64),
         ("size_shift", c_int64),  # log2 of the element size
         ("address_mask", c_int64),  # the bits that must be clear
@@ -94,6 +97,7 @@ class ArrayPart(ctypes.Structure):
     _fields_ = (
         ("index", c_int64),  # of its first `Any` among the packed function's results
         ("dtype", c_int64),
+        ("dtype_number", c_int64),  # in `dtypes.NAMES`
         ("itemsize", c_int64),
         ("ndim", c_int64),
         ("flags", c_int64),  # NumPy's for being writable, or 0
@@ -124,14 +128,16 @@ class Row(ctypes.Structure):
         ("functions", c_int64),  # the packed function of each tier, null until it is built
         ("build", c_int64),  # called with a tier, fills `functions`
         ("handle_step", c_int64),  # found a callable that gives a tier's handle; -1 on the CPU
+        ("on_cuda", c_int64),  # then that handle is a `Launch` to open
         ("make_error", c_int64),  # called with the (kind, message) of a failure, gives the exception
         ("result", Part),
         ("arrays", c_int64),  # an `ArrayPart` for each array in the result
         ("array_count", c_int64),
         ("argument_steps", c_int64),  # by position in the packed call, the step that finds what the user passed
-        # Found a callable that makes each array result other than an argument itself, or is -1. It takes the array's
-        # number, the address of its `PackedArray`, and the ndarray if it is a new one on the CPU.
+        # Found a callable that makes array results, or is -1. It takes the array's number, the address of its
+        # `PackedArray`, what the entry has made of it, and the argument or library's array in which it lies (or Nones).
         ("convert_step", c_int64),
+        ("converts_all", c_int64),  # also those that the entry can make, though never an argument itself
     )
 
 
@@ -146,4 +152,5 @@ class Frame(ctypes.Structure):
         ("packed", c_int64),
         ("results", c_int64),
         ("tensors", c_int64),
+        ("handle", c_int64),
     )

@@ -22,7 +22,7 @@ class Version:
     def __init__(self, program: Program, target: Target, arch: str | None, layouts: Mapping[int, Layout]) -> None:
         self.program = program
         self.layouts = layouts
-        self._target: Target = target
+        self.target: Target = target
         self._arch = arch
         self._libraries: list[Library] = []
         self.binaries: dict[int, Binary] = {}
@@ -33,7 +33,7 @@ class Version:
         with OwnFramesHidden(), COMPILING:
             if self.functions[tier]:
                 return
-            binary = self.program.build(self._target, self._arch, self.layouts, Tier(tier))
+            binary = self.program.build(self.target, self._arch, self.layouts, Tier(tier))
             symbols = runtime_symbols()
             if abi.RUN_TASKS.encode() in binary.object_code:  # a serial kernel does not pay for compiling the pool
                 symbols[abi.RUN_TASKS] = run_tasks_address()

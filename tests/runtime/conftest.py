@@ -1,10 +1,8 @@
-import gc
-
 import pytest
 from fake_cuda import FakeCuda
 
 import kdsl
-from kdsl.runtime.gpu import cuda
+from kdsl.runtime.gpu import driver
 
 
 @pytest.fixture
@@ -14,19 +12,16 @@ def gpu(monkeypatch):
     fake.install(monkeypatch)
     yield fake
     assert fake.misuses == []
-    # Modules unload through the stand-in's callbacks, which must still exist then.
-    fake.failing.clear()
-    monkeypatch.undo()
-    gc.collect()
 
 
 @pytest.fixture
 def cupy():
     """The real CuPy, on a machine with a GPU."""
     try:
-        return cuda.connect()[0]
+        driver.connect()
     except RuntimeError as error:
         pytest.skip(str(error).partition(". ")[0])
+    return pytest.importorskip("cupy")
 
 
 @pytest.fixture(params=["sim", "stand-in", "hardware"])

@@ -1,6 +1,7 @@
 """Finds out where another library's CUDA array lies, without copying it."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 from kdsl.interface.abi import DeviceType
@@ -23,6 +24,12 @@ def device_index(array: Any) -> int:
 
 def describe(array: Any, stream: int | None = None) -> ArrayView:
     """A view of a CUDA array. A library other than CuPy and PyTorch is asked to make it ready on `stream`."""
+    view = _describe(array, stream)
+    # An empty array may point anywhere, even into a block that the kernel allocates.
+    return view if all(view.shape) else replace(view, address=0)
+
+
+def _describe(array: Any, stream: int | None) -> ArrayView:
     if is_cupy(array):
         # DLPack would round strides to whole elements, and hide a misaligned view.
         return ArrayView(array.dtype, array.shape, array.strides, array.data.ptr, read_only=False, owner=array)

@@ -1,20 +1,24 @@
-"""A CUDA GPU: memory, streams and devices from CuPy, and launches through the driver."""
+"""A CUDA GPU, and what kdsl keeps on it for the life of the process."""
 
+import ctypes
 import functools
-import sys
-from collections.abc import Collection, Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import NoReturn
 
-from kdsl.interface.abi import DeviceContext
+from kdsl.interface.abi import FETCHED_BYTES, OUT_OF_MEMORY, RECORD_BYTES
 from kdsl.interface.program import Binary
 from kdsl.native.machine import KNOWN_CAPABILITIES
-from kdsl.runtime.arrays import address_alignment
-from kdsl.runtime.dlpack import ArrayView
-from kdsl.runtime.gpu.arrays import describe, device_index
-from kdsl.runtime.gpu.driver import STREAM_LEGACY, Driver, device_context
-from kdsl.runtime.gpu.modules import module_for
-from kdsl.runtime.libraries import is_cupy, is_torch
+from kdsl.runtime.gpu.driver import Constant, Driver, PoolProperties, address_of, connect, device_context
+from kdsl.runtime.gpu.libraries import Library
+from kdsl.runtime.gpu.modules import load_functions
+from kdsl.runtime.launching import DRIVER_FUNCTIONS, NOT_CAPTURABLE, Launch
+from kdsl.runtime.lock import COMPILING
+
+_KEPT_SHARE = 8  # the pool keeps up to an eighth of the device's memory while it is idle
 
 
 def arch_for(capability: int) -> str:
@@ -24,127 +28,117 @@ def arch_for(capability: int) -> str:
     return f"sm_{max(known for known in KNOWN_CAPABILITIES if known <= capability)}"
 
 
-@functools.cache
-def connect() -> tuple[Any, Driver]:
-    """CuPy and the driver, or one error that says what is missing."""
-    try:
-        import cupy
-    except ImportError as error:
-        raise _unavailable("CuPy cannot be imported") from error
-    try:
-        driver = Driver()
-    except OSError as error:
-        raise _unavailable("NVIDIA's driver is not installed") from error
-    try:
-        cupy.cuda.runtime.getDeviceCount()  # an error where there is none
-    except RuntimeError as error:
-        raise _unavailable(f"CUDA finds no GPU that it can use ({error})") from error
-    return cupy, driver
+def gpu_at(index: int | None) -> "Gpu":
+    """None stands for the calling thread's current device."""
+    driver = connect()
+    if index is None:
+        index = driver.ask(c_int, "cuCtxGetDevice") if driver.ask(c_void_p, "cuCtxGetCurrent") else 0
+    if index not in driver.gpus:
+        with COMPILING:
+            driver.gpus[index] = driver.gpus.get(index) or Gpu(driver, index)
+    gpu: Gpu = driver.gpus[index]
+    return gpu
 
 
-def _unavailable(reason: str) -> RuntimeError:
-    return RuntimeError(
-        f'target "cuda" is not available: {reason}. It needs an NVIDIA GPU, its driver, and CuPy for the CUDA version '
-        "that nvidia-smi shows: pip install cupy-cuda12x or pip install cupy-cuda13x. "
-        'target="sim" runs the same code without them.'
-    )
+class Gpu:
+    """It works in the device's primary context, as CuPy and PyTorch do."""
 
+    def __init__(self, driver: Driver, index: int) -> None:
+        self.driver, self.index = driver, index
+        device = driver.ask(c_int, "cuDeviceGet", index)
+        attribute = functools.partial(driver.ask, c_int, "cuDeviceGetAttribute")
+        major = attribute(Constant.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        self.arch = arch_for(10 * major + attribute(Constant.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        self._shared_bytes = attribute(Constant.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device)
+        self._context = driver.ask(c_void_p, "cuDevicePrimaryCtxRetain", device)
+        self._mailboxes = _Mailboxes(driver)
+        # Never unloaded: a graph may hold any function that was ever launched.
+        self._functions: dict[str, ctypes.Array[c_void_p]] = {}
+        with self.current():
+            has_pools = attribute(Constant.DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device)
+            self.pool = self._new_pool(device) if has_pools else 0
 
-class CudaDevice:
-    """CuPy's current device and stream, for one call."""
+    def _new_pool(self, device: int) -> int:
+        """The default pool gives all its memory back at every wait, and its settings are not kdsl's to change."""
+        properties = PoolProperties(Constant.MEM_ALLOCATION_TYPE_PINNED, 0, Constant.MEM_LOCATION_TYPE_DEVICE, device)
+        pool = self.driver.ask(c_void_p, "cuMemPoolCreate", byref(properties))
+        kept = c_uint64(self.driver.ask(c_size_t, "cuDeviceTotalMem_v2", device) // _KEPT_SHARE)
+        self.driver.call("cuMemPoolSetAttribute", pool, Constant.MEMPOOL_ATTR_RELEASE_THRESHOLD, byref(kept))
+        return pool
 
-    def __init__(self) -> None:
-        self._cupy, self._driver = connect()
-        device = self._cupy.cuda.Device()
-        self.index = int(device.id)
-        self.arch = arch_for(int(device.compute_capability))
-        self._stream = int(self._cupy.cuda.get_current_stream().ptr) or STREAM_LEGACY
-        # CuPy's pool gives freed memory only to the stream that it was allocated on, so queued work keeps it safely.
-        self._held: list[object] = []
-        self._memory: dict[int, object] = {}
-        self._torch_stream: int | None = None
-        self._has_unknown_streams = False
-
-    def borrow(self, array: Any) -> ArrayView:
-        """A view of a device array, ordered after the work that its library has queued."""
-        view = describe(array, self._stream)
-        _require_alignment(view)
-        if is_torch(array):
-            if self._torch_stream is None:
-                self._torch_stream = sys.modules["torch"].cuda.current_stream(self.index).cuda_stream or STREAM_LEGACY
-                self._order(self._torch_stream, self._stream)
-        elif not is_cupy(array):
-            self._has_unknown_streams = True
-        self._held.append(view)
-        return view
-
-    def finish(self) -> None:
-        """Put whatever the arrays' libraries do next after this call's work, and let go of its memory."""
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Meanwhile this thread may load code and take memory, even if a graph is being captured."""
+        mode = c_int(Constant.STREAM_CAPTURE_MODE_RELAXED)
+        self.driver.call("cuCtxPushCurrent_v2", self._context)
         try:
-            if self._has_unknown_streams:  # DLPack has no way to order the owner after the borrower
-                self._synchronize()
-            elif self._torch_stream is not None:
-                self._order(self._stream, self._torch_stream)
+            self.driver.call("cuThreadExchangeStreamCaptureMode", byref(mode))
+            try:
+                yield
+            finally:
+                self.driver.call("cuThreadExchangeStreamCaptureMode", byref(mode))
         finally:
-            self._held.clear()
-            self._memory.clear()
+            self.driver.ask(c_void_p, "cuCtxPopCurrent_v2")
 
-    def allocate(self, size: int) -> int:
-        memory = self._cupy.cuda.alloc(size)
-        self._memory[memory.ptr] = memory
-        return int(memory.ptr)
-
-    def free(self, address: int) -> None:
-        del self._memory[address]
-
-    def upload(self, device_address: int, host_address: int, size: int) -> None:
-        self._driver.call("cuMemcpyHtoDAsync_v2", device_address, host_address, size, self._stream)
-        self._synchronize()
-
-    def download(self, host_address: int, device_address: int, size: int) -> None:
-        self._driver.call("cuMemcpyDtoHAsync_v2", host_address, device_address, size, self._stream)
-        self._synchronize()
-
-    def functions(self, binary: Binary) -> Sequence[int]:
-        module = module_for(self._driver, binary, self.index)
-        self._held.append(module)
-        return module.functions
-
-    def context(self, functions: int, workspace: int) -> DeviceContext:
-        return device_context(self._driver.functions, self._stream, functions, workspace)
-
-    def _synchronize(self) -> None:
-        self._driver.call("cuStreamSynchronize", self._stream)
-
-    def _order(self, earlier_stream: int, later_stream: int) -> None:
-        if earlier_stream != later_stream:
-            event = self._cupy.cuda.Event(disable_timing=True)
-            self._cupy.cuda.runtime.eventRecord(event.ptr, earlier_stream)
-            self._cupy.cuda.runtime.streamWaitEvent(later_stream, event.ptr)
-
-
-def _require_alignment(view: ArrayView) -> None:
-    """A misaligned access would end the CUDA context, and with it every array in the process."""
-    steps = [stride for stride, extent in zip(view.strides, view.shape, strict=True) if extent > 1]
-    misplaced = view.address % address_alignment(view.dtype)
-    if all(view.shape) and (misplaced or any(step % view.dtype.itemsize for step in steps)):
-        raise ValueError(
-            f"the address and strides {view.strides} of a {view.dtype} array on the GPU must be multiples of "
-            f"{view.dtype.itemsize} bytes: pass an aligned copy"
+    def launch_of(self, binary: Binary, library: Library | None, stream: int | None) -> Launch:
+        """For `stream`, or else for the one that is current in the library at each call."""
+        context = device_context(self.driver.functions, stream or 0, self._functions_of(binary), 0)
+        context.shared_bytes = self._shared_bytes
+        objects: dict[str, object] = {"device": self.index, "ptr": "ptr", "fail": self._fail}
+        if binary.waits:
+            objects["mailbox"] = functools.partial(getattr, self._mailboxes, "address")
+        if library:
+            objects.update(
+                makers=library.makers(self.index), locate=library.locate, out_of_memory=library.out_of_memory
+            )
+        if library and stream is None:
+            objects["current_stream"] = library.current_stream
+        launch = Launch(
+            context=context,
+            cuda_context=self._context,
+            pool=self.pool,
+            workspace_bytes=binary.workspace_bytes,
+            **{name: address_of(self.driver.functions[name]) for name in DRIVER_FUNCTIONS},
+            **{name: id(value) for name, value in objects.items()},
         )
+        launch.kept = objects
+        return launch
+
+    def _functions_of(self, binary: Binary) -> int:
+        if binary.device_code not in self._functions:
+            with self.current():
+                handles = load_functions(self.driver, binary, self._shared_bytes) if binary.device_functions else []
+            self._functions.setdefault(binary.device_code, (c_void_p * len(handles))(*handles))
+        return ctypes.addressof(self._functions[binary.device_code])
+
+    def _fail(self, name: str, status: int) -> NoReturn:
+        if status == NOT_CAPTURABLE:
+            raise RuntimeError(
+                "this kernel waits for the GPU, so a CUDA graph cannot capture it: it reads back a scalar, or keeps a "
+                "check that depends on the data. Write scalars to an array, and pass checks=False for such checks"
+            )
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("Unable to allocate the kernel's workspace on the GPU")
+        raise self.driver.error(name, status)
 
 
-@contextmanager
-def open_cuda(device_arrays: Collection[Any]) -> Iterator[CudaDevice]:
-    """The GPU that holds the arrays; with none, CuPy's current one."""
-    indices = sorted({device_index(array) for array in device_arrays})
-    if len(indices) > 1:
-        raise TypeError(f"a kernel's arrays must be on one GPU, and these are on devices {indices}: move them to one")
-    cupy, _ = connect()
-    with cupy.cuda.Device(indices[0] if indices else None) as current:
-        current.use()  # `with` skips this for the current device, which leaves a new thread without a context
-        device = CudaDevice()
+class _Mailboxes(threading.local):
+    """For each thread, page-locked memory that the device can reach. A call waits before it lets anything else run."""
+
+    __slots__ = ("_driver", "_idle")  # slots are shared by all threads
+
+    def __init__(self, driver: Driver) -> None:
+        if not hasattr(self, "_driver"):
+            self._driver = driver
+            self._idle: list[int] = []
+
+    @functools.cached_property
+    def address(self) -> int:
         try:
-            yield device
-        finally:
-            device.finish()
+            address = self._idle.pop()
+        except IndexError:
+            size = RECORD_BYTES + FETCHED_BYTES
+            address = self._driver.ask(c_void_p, "cuMemHostAlloc", size, Constant.MEMHOSTALLOC_DEVICEMAP)
+        self._lease = threading.Event()  # any object: it goes when the thread ends
+        weakref.finalize(self._lease, self._idle.append, address)
+        return address

@@ -1,9 +1,8 @@
 """What a call needs from a device. CUDA and the simulator both provide it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Protocol
 
-from kdsl.interface.abi import DeviceContext
 from kdsl.interface.program import Binary
 
 ALLOCATION_ALIGNMENT = 256  # what CUDA's allocators give
@@ -21,23 +20,17 @@ class Device(Protocol):
     def allocate(self, size: int) -> int:
         """The address of uninitialised memory, which lasts until the call's work on the stream is done."""
 
-    def free(self, address: int) -> None:
-        """Give an allocation back early, in stream order."""
-
     def upload(self, device_address: int, host_address: int, size: int) -> None:
         """Copy in stream order, and wait for the copy."""
 
     def download(self, host_address: int, device_address: int, size: int) -> None:
         """Copy in stream order, and wait for the copy."""
 
-    def functions(self, binary: Binary) -> Sequence[int]:
-        """The handles of `binary.device_functions`, valid until the call's work is done."""
-
-    def context(self, functions: int, workspace: int) -> DeviceContext:
-        """The device's driver functions and stream, beside these two addresses."""
+    def handle(self, binary: Binary) -> int:
+        """What the native entry needs to run the binary: the address of a `DeviceContext`, or for CUDA a `Launch`."""
 
 
-def allocate_like(device: Device, size: int, address: int) -> int:
+def allocate_like(allocate: Callable[[int], int], size: int, address: int) -> int:
     """Memory that starts at the same distance from an aligned address as `address`, whatever the allocator gives."""
-    start = device.allocate(size + ALLOCATION_ALIGNMENT - 1)
+    start = allocate(size + ALLOCATION_ALIGNMENT - 1)
     return start + (address - start) % ALLOCATION_ALIGNMENT

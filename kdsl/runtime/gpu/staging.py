@@ -18,7 +18,7 @@ def copy_in(device: Device, arrays: Mapping[int, NDArray[Any]]) -> dict[int, Arr
         on_host = {position: Placement.of(arrays[position]) for position in group}
         plan = close_gaps(on_host)
         block = span(plan.values())
-        address = allocate_like(device, len(block), block.start)
+        address = allocate_like(device.allocate, len(block), block.start)
         if plan != on_host:
             image = gather(arrays, plan, block)
             device.upload(address, image.ctypes.data, len(block))

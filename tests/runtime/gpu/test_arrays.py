@@ -4,7 +4,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from fake_cuda import CupyArray, DLPackArray, TorchTensor
+from fake_libraries import CupyArray, DLPackArray, TorchTensor
 
 from kdsl.interface.abi import DLTensor
 from kdsl.interface.dtypes import NAMES
@@ -87,7 +87,7 @@ def test_an_array_elsewhere():
 
 def test_a_tensor_never_loses_its_gradient_or_its_sign(gpu):
     tensor = TorchTensor(gpu, np.zeros(3))
-    tensor.is_neg = lambda: True
+    tensor.negated = True
     with pytest.raises(TypeError, match=r"resolve_neg\(\)"):
         describe(tensor)
     tensor.requires_grad = True

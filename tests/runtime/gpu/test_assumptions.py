@@ -1,15 +1,17 @@
 """What the runtime and its stand-ins assume, against NVIDIA's header and the real CuPy. Needs no GPU."""
 
 import ctypes
-import inspect
 import re
 from pathlib import Path
 
-import fake_cuda
 import numpy as np
 import pytest
 
+from kdsl.interface.abi import OUT_OF_MEMORY, DLTensor
+from kdsl.runtime import dlpack, launching
 from kdsl.runtime.gpu import describe, driver
+from kdsl.runtime.gpu.libraries import library_of, view_on_device
+from kdsl.runtime.placement import Placement
 
 C_TYPES = {
     "CUresult": ctypes.c_int,
@@ -18,6 +20,13 @@ C_TYPES = {
     "CUfunction": ctypes.c_void_p,
     "CUmodule": ctypes.c_void_p,
     "CUstream": ctypes.c_void_p,
+    "CUdevice": ctypes.c_int,
+    "CUdevice_attribute": ctypes.c_int,
+    "CUevent": ctypes.c_void_p,
+    "CUfunction_attribute": ctypes.c_int,
+    "CUmemoryPool": ctypes.c_void_p,
+    "CUmemPool_attribute": ctypes.c_int,
+    "int": ctypes.c_int,
     "size_t": ctypes.c_size_t,
     "unsigned char": ctypes.c_ubyte,
     "unsigned int": ctypes.c_uint,
@@ -44,26 +53,35 @@ def test_prototypes_are_the_headers(header, symbol):
         for parameter in parameters
         if parameter != "void"
     ]
-    for table in (driver.PROTOTYPES, fake_cuda.PROTOTYPES):
-        assert [ctypes.c_void_p if kind is ctypes.c_char_p else kind for kind in table[symbol]._argtypes_] == declared
+    ours = driver.PROTOTYPES[symbol]._argtypes_
+    assert [ctypes.c_void_p if kind is ctypes.c_char_p else kind for kind in ours] == declared
 
 
 def test_constants_are_the_headers(header):
     constants = {f"CUDA_ERROR_{result.name}": result.value for result in driver.Result if result}
-    constants["CU_JIT_ERROR_LOG_BUFFER"] = driver.JIT_ERROR_LOG_BUFFER
-    constants["CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES"] = driver.JIT_ERROR_LOG_BUFFER_SIZE_BYTES
-    assert {name: int(re.search(rf"{name} += (\d+)", header)[1]) for name in constants} == constants
-    assert re.search(rf"#define CU_STREAM_LEGACY +\(\(CUstream\){driver.STREAM_LEGACY:#x}\)", header)
+    constants |= {f"CU_{name}": constant.value for name, constant in driver.Constant.__members__.items()}
+    constants["CUDA_ERROR_OUT_OF_MEMORY"] = OUT_OF_MEMORY
+    constants["CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"] = launching.NOT_CAPTURABLE
+    constants |= {"CU_STREAM_LEGACY": driver.STREAM_LEGACY, "CU_STREAM_PER_THREAD": driver.STREAM_PER_THREAD}
+    pool_attributes = re.findall(r"^ *(CU_MEMPOOL_ATTR_\w+)(?: = 1)?,", header, re.MULTILINE)  # numbered from 1
+    numbered = "".join(f"{name} = {number}\n" for number, name in enumerate(pool_attributes, 1)) + header
+    found = {name: re.search(rf"{name} +(?:= |\(\(CUstream\))?(0x\w+|\d+)", numbered)[1] for name in constants}
+    assert {name: int(text, 0) for name, text in found.items()} == constants
 
 
-def test_cupy_has_what_its_stand_in_has():
-    real = pytest.importorskip("cupy").cuda
-    assert all(hasattr(real.Device, name) for name in ("id", "use", "compute_capability", "__enter__"))
-    assert "disable_timing" in inspect.signature(real.Event.__init__).parameters
-    assert callable(real.alloc) and callable(real.get_current_stream) and callable(real.runtime.getDeviceCount)
-    assert "event, intptr_t stream" in real.runtime.eventRecord.__doc__
-    assert "stream, intptr_t event" in real.runtime.streamWaitEvent.__doc__
-    assert issubclass(real.runtime.CUDARuntimeError, RuntimeError)
+def test_a_real_tensor_is_read_and_viewed_as_its_stand_in_is():
+    torch = pytest.importorskip("torch")
+    tensor = torch.arange(24.0).reshape(4, 6)[1:, ::2]
+    library, address = library_of(tensor), tensor.data_ptr()
+    assert library.describe(tensor) == (address, -1, (3, 3), (24, 8), np.float32)
+    assert [test(tensor) for test in library.objections(np.dtype("c8"))] == [False] * 3
+    if hasattr(tensor, "__dlpack_c_exchange_api__"):
+        read, filled = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(library.reader), DLTensor()
+        assert read(tensor, ctypes.addressof(filled)) == 0
+        assert (filled.data + filled.byte_offset, dlpack._integers(filled.strides, 2)) == (address, (6, 2))
+    for first, stride, expected in [(8, 24, [8, 14]), (32, -24, [14, 8])]:
+        view = view_on_device(tensor, Placement(address + first, (2,), (stride,), 4), np.dtype(np.float32))
+        assert view.tolist() == expected and (stride < 0 or view.data_ptr() == address + first)
 
 
 def test_a_real_cupy_array_over_unowned_memory():
@@ -71,3 +89,7 @@ def test_a_real_cupy_array_over_unowned_memory():
     memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(4096, 96, None, device_id=0), 0)
     view = describe(cupy.ndarray((4, 6), np.float32, memory)[::-1, 1::2])
     assert (view.dtype, view.shape, view.strides, view.address) == (np.float32, (4, 3), (-24, 8), 4096 + 76)
+    array = cupy.ndarray((4, 6), np.float32, memory)
+    assert library_of(array).describe(array[1:]) == (4096 + 24, 0, (3, 6), (24, 4), np.float32)
+    column = view_on_device(array[1:], Placement(4096 + 76, (3,), (-24,), 4), np.dtype(np.int32))
+    assert (column.data.ptr, column.strides, column.data.mem) == (4096 + 76, (-24,), memory.mem)

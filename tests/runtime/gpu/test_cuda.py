@@ -1,14 +1,14 @@
 """The "cuda" path, against stand-ins that put off all work until something waits for it."""
 
-import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from device_programs import Host, binary, double
-from fake_cuda import CupyArray, DLPackArray, TorchTensor
+from device_programs import binary, double
+from fake_libraries import CupyArray, DLPackArray, TorchTensor
 
+import kdsl
 from kdsl.interface.program import Binary
 from kdsl.runtime.gpu import cuda, driver, session
 
@@ -35,12 +35,12 @@ def test_cupy_arrays_are_used_in_place_on_the_current_stream_with_no_wait(gpu):
 @pytest.mark.parametrize("cupy_has_a_stream", [False, True])
 @pytest.mark.parametrize("torch_has_a_stream", [False, True])
 @pytest.mark.parametrize("awaited", ["cupy_streams", "torch_streams"])
-def test_tensors_are_ordered_both_ways_with_pytorchs_stream(gpu, cupy_has_a_stream, torch_has_a_stream, awaited):
+def test_two_libraries_streams_are_ordered_both_ways(gpu, cupy_has_a_stream, torch_has_a_stream, awaited):
     (x, out), program = vectors(gpu), binary("cuda")
     gpu.thread.cupy_streams[0] = gpu.new_stream() if cupy_has_a_stream else 0
     stream = gpu.thread.torch_streams[0] = gpu.new_stream() if torch_has_a_stream else 0
     gpu.queue(stream).append(lambda: x.fill(4))
-    with session("cuda", {0: TorchTensor(gpu, x), 1: TorchTensor(gpu, out)}, WRITES_SECOND) as call:
+    with session("cuda", {0: CupyArray(x), 1: TorchTensor(gpu, out)}, WRITES_SECOND) as call:
         double(call, program)
     assert not out.any()
     gpu.drain(getattr(gpu.thread, awaited)[0])
@@ -89,9 +89,10 @@ def test_the_simulator_refuses_device_arrays(gpu):
 
 @pytest.mark.parametrize(("offset", "stride"), [(4, 8), (0, 12)])
 def test_a_misaligned_device_array_is_refused(gpu, offset, stride):
-    array = CupyArray(np.ndarray(3, np.float64, gpu.allocate(64, 0), offset, (stride,)))
-    with pytest.raises(ValueError, match="multiples of 8 bytes"), session("cuda", {0: array}, frozenset()):
-        pass
+    kernel, memory = kdsl.kernel(lambda x: len(x)), gpu.allocate(64, 0)
+    assert kernel(CupyArray(memory.view(np.float64))) == 8
+    with pytest.raises(ValueError, match="not aligned to its element size"):
+        kernel(CupyArray(np.ndarray(3, np.float64, memory, offset, (stride,))))
 
 
 def test_a_new_thread_gets_a_context(gpu):
@@ -106,20 +107,7 @@ def test_a_new_thread_gets_a_context(gpu):
     assert (out == 2).all()
 
 
-def test_workspaces_are_separate_and_outlast_queued_work(gpu):
-    program = binary("cuda", workspace_bytes=24)
-    stream = gpu.thread.cupy_streams[0] = gpu.new_stream()
-    with session("cuda", {}, frozenset()) as call:
-        hosts = [Host(call.handle(program)) for _ in range(2)]
-        assert abs(hosts[0].context.workspace - hosts[1].context.workspace) >= 24
-        for host in hosts:
-            assert host.context.workspace % 16 == 0
-            assert host.memset(host.context.workspace, 0, 24) == 0
-    gpu.drain(stream)
-    assert not gpu.blocks
-
-
-def test_a_module_is_loaded_once_for_each_device_and_unloaded_after_its_work(gpu):
+def test_a_module_is_loaded_once_for_each_device(gpu):
     program, outputs = binary("cuda"), []
     for device in (0, 1, 0, 1):
         x, out = vectors(gpu, device)
@@ -127,10 +115,8 @@ def test_a_module_is_loaded_once_for_each_device_and_unloaded_after_its_work(gpu
         with session("cuda", {0: CupyArray(x, device), 1: CupyArray(out, device)}, WRITES_SECOND) as call:
             double(call, program)
     assert gpu.calls.count("cuModuleLoadDataEx") == len(gpu.modules) == 2
-    del program
-    gc.collect()
-    assert not gpu.modules
-    assert gpu.thread.contexts == [0]
+    assert gpu.thread.contexts == [None]
+    gpu.drain_all()
     assert [out[1] for out in outputs] == [2] * 4
 
 
@@ -149,19 +135,19 @@ def test_a_failed_copy_back_is_an_error_but_does_not_hide_an_earlier_one(gpu):
         raise IndexError
 
 
-@pytest.mark.parametrize("missing", ["CuPy cannot be imported", "driver is not installed", "cudaErrorNoDevice"])
+@pytest.mark.parametrize("missing", ["CuPy, which cannot be imported", "driver is not installed", "NO_DEVICE"])
 def test_what_is_missing_is_named_with_the_install_command(gpu, monkeypatch, missing):
     def fail(*_):
-        raise (OSError if "driver" in missing else RuntimeError)("cudaErrorNoDevice")
+        raise OSError
 
     if "CuPy" in missing:
         monkeypatch.setitem(sys.modules, "cupy", None)
     elif "driver" in missing:
         monkeypatch.setattr(driver, "CDLL", fail)
     else:
-        sys.modules["cupy"].cuda.runtime.getDeviceCount = fail
+        gpu.failing["cuInit"] = 100
     with pytest.raises(RuntimeError, match=rf"{missing}.*pip install cupy-cuda12x.*cupy-cuda13x"):
-        with session("cuda", {}, frozenset()):
+        with session("cuda", {0: DLPackArray(gpu, vectors(gpu)[0])}, frozenset()):
             pass
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fake_cuda import CupyArray, TorchTensor
+from fake_libraries import CupyArray, TorchTensor
 
 import kdsl
 from kdsl.interface.dtypes import dtype_named

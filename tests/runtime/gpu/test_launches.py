@@ -1,0 +1,213 @@
+"""Kernels on the arrays of CuPy and PyTorch: the stand-ins, and the real ones where there is a GPU."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from fake_libraries import CupyArray, DLPackArray, TorchTensor
+
+import kdsl
+from kdsl.runtime.dispatch import Dispatcher
+
+
+def scale(a, x, out):
+    for i in kdsl.parallel(len(x)):
+        out[i] = a * x[i]
+
+
+def doubled(x):
+    return x + x
+
+
+def through_a_temporary(x, out):
+    temporary = x * 2
+    temporary[0] = -1
+    out[:] = temporary[::-1]
+
+
+def gather_and_sum(x, indices):
+    total = 0.0
+    for i in kdsl.parallel(len(indices)):
+        total += x[indices[i]]
+    return total
+
+
+def parts(x):
+    new = x + 1
+    return new[1:], new, new, x[::2], x, new[:0]
+
+
+def sized(x, n):
+    return np.zeros(n, x.dtype)
+
+
+@pytest.fixture
+def python_calls(monkeypatch):
+    calls, call = [], Dispatcher._prepare_and_run
+    monkeypatch.setattr(Dispatcher, "_prepare_and_run", lambda *args: calls.append(None) or call(*args))
+    return calls
+
+
+def test_later_calls_are_native_and_follow_the_current_stream(library, python_calls):
+    kernel, x, out = kdsl.kernel(scale), library.put(np.zeros(1000)), library.put(np.zeros(1000))
+    for value in range(1, 4):
+        with library.new_stream():
+            library.fill(x, value)
+            kernel(2.0, x, out)
+            assert (library.get(out) == 2 * value).all()
+    assert len(python_calls) == 1
+
+
+def test_a_row_takes_only_the_arrays_that_it_was_made_for(library):
+    kernel = kdsl.kernel(doubled)
+    for _ in range(2):
+        for shape, dtype in [(5, "f8"), (5, "i8"), ((2, 3), "f8"), ((2, 1), "f8"), (0, "f8"), (7, "c8")]:
+            x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+            result = kernel(given := library.put(x))
+            assert type(result) is type(given)
+            np.testing.assert_array_equal(library.get(result), x + x, strict=True)
+
+
+def test_results_and_views(library):
+    if not library.has_views:
+        pytest.skip("the stand-in for PyTorch has no storages")
+    kernel = kdsl.kernel(parts)
+    for _ in range(2):
+        x = library.put(np.arange(4.0))
+        tail, new, again, even, itself, empty = kernel(x)
+        assert new is again and itself is x and empty.shape == (0,)
+        assert {type(each) for each in (tail, new, even, empty)} == {type(x)}
+        library.fill(tail, 9)
+        library.fill(even, 7)
+        assert library.get(new).tolist() == [1, 9, 9, 9] and library.get(x).tolist() == [7, 1, 7, 3]
+        del new, again
+        kernel(x)
+        assert library.get(tail).tolist() == [9, 9, 9]
+
+
+def test_scalars_and_errors_on_many_threads_and_streams(library):
+    kernel, x = kdsl.kernel(gather_and_sum), library.put(np.arange(50.0))
+
+    def work(number):
+        with library.new_stream():
+            good, bad = library.put(np.full(600, number)), library.put(np.full(600, 50 + number))
+            for _ in range(3):
+                with pytest.raises(IndexError, match=f"index {50 + number} is out"):
+                    kernel(x, bad)
+                assert kernel(x, good) == 600 * number
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(6)))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_graph_replays_with_its_temporaries(library, warm):
+    kernel, x, out = kdsl.kernel(through_a_temporary), library.put(np.zeros(100)), library.put(np.zeros(100))
+    if warm:
+        kernel(x, out)
+    replay = library.capture(lambda: kernel(x, out))
+    kernel = None
+    gc.collect()
+    for value in (3, 4):
+        library.fill(x, value)
+        replay()
+        assert library.get(out).tolist() == [2 * value] * 99 + [-1]
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_kernel_that_waits_is_not_captured(library):
+    kernel, x, indices = kdsl.kernel(gather_and_sum), library.put(np.ones(3)), library.put(np.zeros(5, int))
+    with pytest.raises(RuntimeError, match="a CUDA graph cannot capture it"):
+        library.capture(lambda: kernel(x, indices))
+    assert kernel(x, indices) == 5
+
+
+def test_too_large_a_result_is_a_memory_error(library):
+    kernel, x = kdsl.kernel(sized), library.put(np.ones(1))
+    for _ in range(2):
+        with pytest.raises(MemoryError, match=rf"shape \({2**40},\)"):
+            kernel(x, 2**40)
+    assert library.get(kernel(x, 2)).tolist() == [0, 0]
+
+
+def test_a_native_launch_neither_waits_nor_copies(gpu):
+    kernel, x = kdsl.kernel(scale), CupyArray(gpu.array(np.ones(9)))
+    gpu.thread.contexts[-1] = 0
+    kernel(2.0, x, x)
+    gpu.calls.clear()
+    kernel(2.0, x, x)
+    assert gpu.calls == ["cuCtxGetCurrent", "cuLaunchKernel"]
+
+
+@pytest.mark.parametrize("has_pools", [True, False])
+def test_device_memory_is_given_back_on_every_path(gpu, has_pools):
+    gpu.has_pools = has_pools
+    x, indices = CupyArray(gpu.array(np.ones(9))), CupyArray(gpu.array(np.arange(10)))
+    kernels, before = [kdsl.kernel(each) for each in (through_a_temporary, parts, gather_and_sum)], set(gpu.blocks)
+    for _ in range(2):
+        kernels[0](x, x)
+        kernels[0].with_options(target="cuda")(np.ones(9), np.ones(9))
+        kernels[1](x)
+        kernels[1].with_options(target="cuda")(np.ones(9))
+        with pytest.raises(IndexError):
+            kernels[2](x, indices)
+    gc.collect()
+    gpu.drain_all()
+    assert set(gpu.blocks) == before
+
+
+def test_what_the_pool_lacks_comes_from_the_library(gpu):
+    x = CupyArray(gpu.array(np.arange(3.0)))
+    gpu.failing["cuMemAllocFromPoolAsync"] = 2
+    kdsl.kernel(through_a_temporary)(x, x)
+    gpu.drain(0)
+    assert x.elements.tolist() == [4, 2, -1]
+
+
+@pytest.mark.parametrize(
+    "name", ["cuCtxGetCurrent", "cuStreamIsCapturing", "cuMemAllocFromPoolAsync", "cuMemFreeAsync"]
+)
+def test_no_status_of_a_native_launch_is_lost(gpu, name):
+    kernel, x, indices = kdsl.kernel(gather_and_sum), CupyArray(gpu.array(np.ones(9))), gpu.array(np.arange(9))
+    assert kernel(x, CupyArray(indices)) == 9
+    gpu.failing[name] = 700
+    with pytest.raises(RuntimeError, match=f"{name} failed.* 700"):
+        kernel(x, CupyArray(indices))
+    assert gpu.thread.contexts == [None]
+
+
+def test_each_device_has_its_own_row(gpu, python_calls):
+    kernel = kdsl.kernel(doubled)
+    gpu.capabilities = [90, 90]
+    results = [kernel(CupyArray(gpu.array(np.ones(3), device), device)) for device in (0, 1, 0, 1)]
+    gpu.drain_all()
+    assert [(each.data.device_id, each.elements[0]) for each in results] == [(0, 2), (1, 2), (0, 2), (1, 2)]
+    assert len(python_calls) == 2
+
+
+def test_two_libraries_share_a_row_only_while_they_share_a_stream(gpu, python_calls):
+    kernel, x, out = kdsl.kernel(scale), CupyArray(gpu.array(np.ones(9))), TorchTensor(gpu, gpu.array(np.ones(9)))
+    kernel(2.0, x, out)
+    kernel(3.0, x, out)
+    assert len(python_calls) == 1
+    stream = gpu.thread.torch_streams[0] = gpu.new_stream()
+    kernel(4.0, x, out)
+    gpu.drain(stream)
+    assert (out.elements == 4).all() and not gpu.events
+
+
+@pytest.mark.parametrize(("flag", "way_out"), [("requires_grad", "detach"), ("negated", "resolve_neg")])
+def test_a_row_never_loses_a_gradient_or_a_sign(gpu, flag, way_out):
+    kernel, x = kdsl.kernel(doubled), TorchTensor(gpu, gpu.array(np.ones(9)))
+    kernel(x)
+    setattr(x, flag, True)
+    with pytest.raises(TypeError, match=way_out):
+        kernel(x)
+
+
+def test_another_library_gets_its_own_kind_back(gpu):
+    x = DLPackArray(gpu, gpu.array(np.arange(4.0)))
+    tail, new, _, even, *_ = kdsl.kernel(parts)(x)
+    assert {type(each) for each in (tail, new, even)} == {DLPackArray}
+    assert tail.elements.tolist() == [2, 3, 4] and np.shares_memory(even.elements, x.elements)
