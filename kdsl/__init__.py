@@ -4,8 +4,9 @@ from kdsl import random
 from kdsl.interface.signature import Static, spec
 from kdsl.kernel import Kernel, kernel, parse
 from kdsl.language.arrays import compute
+from kdsl.language.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
 from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError
-from kdsl.language.loops import parallel
+from kdsl.language.loops import blocks, parallel, shared, threads
 from kdsl.library.arrays.reductions import reduce
 from kdsl.runtime.threads import get_num_threads, set_num_threads
 
@@ -16,6 +17,11 @@ __all__ = [
     "RaceError",
     "RewriteError",
     "Static",
+    "atomic_add",
+    "atomic_cas",
+    "atomic_max",
+    "atomic_min",
+    "blocks",
     "compute",
     "get_num_threads",
     "kernel",
@@ -24,5 +30,7 @@ __all__ = [
     "random",
     "reduce",
     "set_num_threads",
+    "shared",
     "spec",
+    "threads",
 ]

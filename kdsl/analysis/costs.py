@@ -19,7 +19,7 @@ LIBRARY_OPCODES = frozenset(
     "erf erfc cbrt hypot fmod".split()
 )
 INTEGER_DIVISIONS = frozenset({"floordivsi", "floormod", "divsi", "remsi", "divui", "remui"})
-_SIMPLE, _DIVISION, _LIBRARY = 0.4, 4.5, 16.0
+_SIMPLE, _DIVISION, _LIBRARY, _ATOMIC = 0.4, 4.5, 16.0, 18.0
 _LATENCY = 4.0  # of a floating-point operation that the next iteration waits for
 _CACHE_LINE_BITS, _CACHE_MISS = 512, 2.0
 _USUAL_TRIPS, _TRIPS_FROM_DATA = 100, 16
@@ -28,6 +28,8 @@ _USUAL_TRIPS, _TRIPS_FROM_DATA = 100, 16
 def op_cost(op: Operation) -> float:
     """Of one scalar op, or of one register's worth of a vector op, without its regions."""
     opcode = opcode_of(op)
+    if isinstance(op, kd.Atomic):
+        return _ATOMIC
     if opcode in LIBRARY_OPCODES:
         return _LIBRARY
     if opcode in INTEGER_DIVISIONS:
@@ -87,6 +89,8 @@ class Costs:
         return cost
 
     def _vector_op(self, op: Operation, lanes: Lanes, width: int) -> float:
+        if isinstance(op, kd.Atomic):
+            return width * (_ATOMIC + 2)
         if isinstance(op, Access) and not lanes.is_uniform(*op.operands):
             return self._access(op, lanes, width)
         values = [*op.operands, *op.results]

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.analysis.memory import Allocation, is_opaque
+from kdsl.dialects import kd
 from kdsl.dialects.opcodes import integer_of, opcode_of
 from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, inner_ops, sources, yielded
 from kdsl.dialects.types import ArrayType
@@ -21,7 +22,7 @@ class Lanes:
         while self._changed:
             self._changed = False
             self._visit(loop.body.block)
-        self.possible = not any(is_opaque(op) or isinstance(op, Allocation) for op in inner_ops(loop)) and not any(
+        self.possible = not any(map(_needs_own_thread, inner_ops(loop))) and not any(
             isinstance(value.type, ArrayType) and stride != 0 for value, stride in self._strides.items()
         )
 
@@ -74,6 +75,8 @@ class Lanes:
 
     def _transfer(self, op: Operation) -> int | None:
         strides = [self.stride(operand) for operand in op.operands]
+        if isinstance(op, kd.Atomic):
+            return None
         if all(stride == 0 for stride in strides):
             return 0
         if len(strides) != 2 or strides[0] is None or strides[1] is None or op.results[0].type != i64:
@@ -89,3 +92,9 @@ class Lanes:
             case _:
                 return None
         return stride if abs(stride) <= _LARGEST_STRIDE else None
+
+
+def _needs_own_thread(op: Operation) -> bool:
+    """A loop around an atomic may wait for another iteration, which as a lane would never come."""
+    waits = isinstance(op, scf.WhileOp) and any(isinstance(inner, kd.Atomic) for inner in inner_ops(op))
+    return waits or is_opaque(op) or isinstance(op, Allocation)

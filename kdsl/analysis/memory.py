@@ -13,6 +13,7 @@ from kdsl.dialects.structure import Access, AnyLoop, Failing, defined_in, inner_
 from kdsl.dialects.types import ArrayType
 
 Roots = frozenset[SSAValue]
+_READS = (kd.LoadOp, kd.UpdateOp, kd.Atomic)
 _WRITES = (kd.Write, simd.StoreOp)
 _STRUCTURE = (AnyLoop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, func.ReturnOp, launch.TasksOp, launch.GridOp)
 _VIEWS = (kd.ViewOp, kd.StridedOp)
@@ -68,7 +69,7 @@ def is_pure(op: Operation) -> bool:
 
 
 def read_in(op: Operation) -> list[SSAValue]:
-    return list(dict.fromkeys(inner.array for inner in op.walk() if isinstance(inner, kd.LoadOp | kd.UpdateOp)))
+    return list(dict.fromkeys(inner.array for inner in op.walk() if isinstance(inner, _READS)))
 
 
 def is_repeatable(function: func.FuncOp) -> bool:

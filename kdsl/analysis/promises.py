@@ -8,7 +8,8 @@ from kdsl.analysis.dependences import Certainty, Conflict, Dependences
 from kdsl.analysis.memory import accesses_in
 from kdsl.analysis.reductions import ElementUpdate, Reduction, element_update, only_accumulates
 from kdsl.dialects import kd
-from kdsl.dialects.structure import Loop, defined_in
+from kdsl.dialects.structure import Access, Loop, defined_in, is_placed
+from kdsl.dialects.types import array_type
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Verdict:
     race: Conflict | None = None  # one that the indices alone show
     updates: dict[kd.StoreOp, ElementUpdate] = field(default_factory=dict)
     reductions: set[Reduction] = field(default_factory=set)
+    watchers: list[kd.LoadOp] = field(default_factory=list)  # of what atomics change, which must be atomic too
 
 
 def judge_arrays(loop: Loop, dependences: Dependences) -> list[Verdict]:
@@ -35,15 +37,22 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     if any(conflict.certainty is Certainty.OVERLAP for conflict in conflicts):
         return Verdict(is_safe=False)
     accesses = [access for access in accesses_in(loop) if access.array is array]
+    if any(isinstance(conflict.write, kd.Atomic) for conflict in conflicts):
+        return _judge_atomics(conflicts)
     updates = {op: update for op in accesses if isinstance(op, kd.StoreOp) and (update := element_update(op))}
     formed = [op for op in accesses if isinstance(op, kd.UpdateOp)]
     if len(accesses) == 2 * len(updates) + len(formed):
         reductions = {update.reduction for update in updates.values()} | {Reduction(op.combiner.data) for op in formed}
         alone = array not in defined_in(loop) and all(conflict.other.array is array for conflict in conflicts)
         return Verdict(alone and len(reductions) == 1, None, updates, reductions)
+    worst = max(conflicts, key=lambda conflict: conflict.certainty)
+    # Exchanges between neighbours, as in a tree or a sorting network, are what `threads` loops are written for.
+    self_conflicts = (conflict.write for conflict in conflicts if conflict.write is conflict.other)
+    if is_placed(loop) and worst.certainty is not Certainty.CERTAIN and not formed:
+        if not any(_accumulates(write, accesses) for write in self_conflicts):
+            return Verdict(is_safe=True)
     if only_accumulates(accesses):  # but not in a form whose parts could be reordered
         return Verdict(is_safe=False)
-    worst = max(conflicts, key=lambda conflict: conflict.certainty)
     # To read and then write an element that another iteration may share is a race too common to take on trust.
     read = {tuple(op.indices) for op in accesses if isinstance(op, kd.LoadOp)}
     rewrites = bool(formed) or any(
@@ -52,6 +61,18 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     return Verdict(
         worst.certainty is Certainty.UNKNOWN and not rewrites, worst if worst.certainty is Certainty.CERTAIN else None
     )
+
+
+def _accumulates(write: kd.Write, accesses: list[Access]) -> bool:
+    rank = array_type(write.array).rank
+    return only_accumulates([each for each in accesses if each.indices[:rank] == write.indices[:rank]])
+
+
+def _judge_atomics(conflicts: list[Conflict]) -> Verdict:
+    """Atomics never race with each other, nor with a read. Beside a plain write they run in order."""
+    others = dict.fromkeys(op for each in conflicts for op in (each.write, each.other) if not isinstance(op, kd.Atomic))
+    watchers = [op for op in others if isinstance(op, kd.LoadOp)]
+    return Verdict(len(watchers) == len(others), watchers=watchers)
 
 
 def updated_together(dependences: Dependences) -> list[SSAValue]:

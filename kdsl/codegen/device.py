@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Attribute, Block
 
 from kdsl.codegen import memory
-from kdsl.codegen.arithmetic import emit_arithmetic, emit_update
+from kdsl.codegen.atomics import AtomicEmitter
 from kdsl.codegen.emitter import Parts, emits
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.tiles import TileEmitter
@@ -30,18 +30,14 @@ from kdsl.codegen.values import (
     stored_type,
     to_stored,
 )
-from kdsl.dialects import device, kd, launch
+from kdsl.dialects import device, launch
 from kdsl.dialects.structure import Failing
-from kdsl.dialects.types import array_type
 from kdsl.native.machine import NVPTX_TRIPLE
 
 GLOBAL_POINTER, SHARED_POINTER = ir.PointerType(addrspace=1), ir.PointerType(addrspace=3)
 SHARED_BUFFER = "_shared"  # no function's name starts with an underscore
 _SHARED_ALIGNMENT = 128  # one row of banks
 _REGISTERS = {gpu.ThreadIdOp: "tid", gpu.BlockIdOp: "ctaid", gpu.BlockDimOp: "ntid", gpu.GridDimOp: "nctaid"}
-_ATOMICS = {"addi": "add", "andi": "and", "ori": "or", "xori": "xor", "addf": "fadd"}
-_ATOMICS |= {"minsi": "min", "maxsi": "max", "minui": "umin", "maxui": "umax"}
-_LEAST_SAFE_ADDEND = 2.0**-101  # from here on, no subnormal can change a float32 sum or come out of it
 _T = TypeVar("_T")
 
 
@@ -93,8 +89,9 @@ def _generic(b: Native, parts: Parts) -> list[Native]:
     return [b.addrspacecast(part, POINTER) if getattr(part.type, "addrspace", 0) else part for part in parts]
 
 
-class DeviceEmitter(TileEmitter):
+class DeviceEmitter(TileEmitter, AtomicEmitter):
     pointer = GLOBAL_POINTER
+    flushes_subnormals = True
 
     def emit_block(self, block: Block, arguments: Parts = ()) -> Parts:
         return _generic(self.b, super().emit_block(block, arguments))
@@ -155,41 +152,3 @@ class DeviceEmitter(TileEmitter):
         if isinstance(op, device.LoadOp):
             return from_stored(b, b.load(address, typ=stored, align=align), type)
         return b.store(to_stored(b, self.value(op.value)), address, align=align)
-
-    @emits(kd.UpdateOp)
-    def _update(self, op: kd.UpdateOp) -> None:
-        b, combiner, value = self.b, op.combiner.data, self.value(op.value)
-        type = native_type(array_type(op.array).scalar)
-        address = memory.address_of(b, self.elements(op.array), self.values(op.indices), stored_type(type))
-
-        def in_hardware() -> Parts:
-            b.atomic_rmw(_ATOMICS[combiner], address, value, "monotonic")
-            return ()
-
-        def by_exchange() -> Parts:
-            self._update_by_exchange(combiner, address, type, value)
-            return ()
-
-        if combiner not in _ATOMICS or type == I1 or type != value.type:
-            by_exchange()
-        elif value.type == ir.FloatType():  # `atom.add.f32` flushes subnormals
-            size = emit_arithmetic(b, "absf", [value], value.type)
-            self.choose(b.fcmp_ordered(">=", size, value.type(_LEAST_SAFE_ADDEND)), [in_hardware, by_exchange])
-        else:
-            in_hardware()
-
-    def _update_by_exchange(self, combiner: str, address: Native, type: Native, value: Native) -> None:
-        b, element = self.b, stored_type(type)
-        bits = ir.IntType(8 * memory.size_of(element))
-
-        def attempt(parts: Parts) -> Parts:
-            old = from_stored(b, b.bitcast(parts[0], element), type)
-            new = b.bitcast(to_stored(b, emit_update(b, combiner, old, value)), bits)
-
-            def exchange() -> Parts:
-                outcome = b.cmpxchg(address, parts[0], new, "monotonic")
-                return [b.not_(b.extract_value(outcome, 1)), b.extract_value(outcome, 0)]
-
-            return self.choose(b.icmp_unsigned("!=", new, parts[0]), [exchange, lambda: [I1(0), new]])
-
-        self.repeat([b.load_atomic(address, "monotonic", memory.size_of(element), typ=bits)], attempt, list)

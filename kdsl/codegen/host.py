@@ -12,10 +12,11 @@ from llvmlite import ir
 from xdsl.dialects import func, gpu
 from xdsl.ir import SSAValue
 
-from kdsl.codegen import blocks, memory
-from kdsl.codegen.arithmetic import emit_update
+from kdsl.analysis.memory import Allocation, roots_of
+from kdsl.codegen import blocks
+from kdsl.codegen.atomics import AtomicEmitter
 from kdsl.codegen.blocks import call_words
-from kdsl.codegen.emitter import LIKELY, Emitter, Parts, emits
+from kdsl.codegen.emitter import LIKELY, Parts, emits
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.values import (
     I1,
@@ -97,7 +98,7 @@ def new_module(*, allocates: bool) -> Native:
     return module
 
 
-class HostEmitter(Emitter):
+class HostEmitter(AtomicEmitter):
     pointer = POINTER
 
     def __init__(self, function: Native, sites: ErrorSites, functions: Mapping[str, Native]) -> None:
@@ -192,12 +193,9 @@ class HostEmitter(Emitter):
 
         self.choose(b.icmp_signed("==", now, b.load(self._last_tick, typ=I32)), [tuple, poll], LIKELY)
 
-    @emits(kd.UpdateOp)
-    def _update(self, op: kd.UpdateOp) -> None:
-        """No two threads share the array, so nothing needs to be atomic."""
-        array, indices, value = self.elements(op.array), self.values(op.indices), self.value(op.value)
-        old = memory.load(self.b, array, indices, native_type(array_type(op.array).scalar))
-        memory.store(self.b, emit_update(self.b, op.combiner.data, old, value), array, indices)
+    def is_private(self, op: kd.Write) -> bool:
+        """Each chunk of a reduction has its own array. One that this function makes, its tasks get only later."""
+        return isinstance(op, kd.UpdateOp) or all(isinstance(root.owner, Allocation) for root in roots_of(op.array))
 
     def handle(self) -> Native:
         return I64(0)

@@ -39,6 +39,12 @@ ANY_ORDER = "kd.any_order"
 """An attribute of a new array whose axes may lie in memory as those of its operands do, like a ufunc's result."""
 RESULT = "kd.result"
 """An attribute of a `kd.alloc` whose memory the kernel may return."""
+BLOCKS, THREADS = "kd.blocks", "kd.threads"
+"""Attributes of the loops that `kdsl.blocks` and `kdsl.threads` make, one for each extent."""
+SHARED = "kd.shared"
+"""An attribute of a `kd.alloc` that `kdsl.shared` makes."""
+KEEP = "keep"
+"""The combiner of a `kd.atomic` that only reads."""
 
 
 def verify_access(op: Operation, array: SSAValue, rank: int, value: SSAValue) -> None:
@@ -211,6 +217,37 @@ class UpdateOp(Write):
     def verify_(self) -> None:
         if (self.value.type, array_type(self.array).scalar) != (f64, f32):
             super().verify_()
+
+
+class Atomic(Write):
+    """Changes an element in one step on every target, and gives what it held."""
+
+    result = result_def()
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+
+@irdl_op_definition
+class AtomicOp(Atomic):
+    name = "kd.atomic"
+    combiner = prop_def(StringAttr)
+
+    assembly_format = (
+        "$combiner $value `,` $array `[` $indices `]` attr-dict `:` type($value) `,` type($array) `->` type($result)"
+    )
+
+
+@irdl_op_definition
+class CompareSwapOp(Atomic):
+    """Stores `value` if the element has the bits of `expected`."""
+
+    name = "kd.compare_swap"
+    expected = operand_def()
+
+    assembly_format = (
+        "$value `,` $array `[` $indices `]` `if` $expected attr-dict"
+        " `:` type($value) `,` type($array) `,` type($expected) `->` type($result)"
+    )
 
 
 @irdl_op_definition
@@ -450,6 +487,6 @@ class StretchOp(IRDLOperation):
 SHAPE_OPS = (UsuallyOp, ExtentOp, BoundOp, MeetOp, StretchOp)
 SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, HypotOp, ErfcOp, RoundedOp, *SHAPE_OPS)
 _ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, StridedOp, LoadOp, StoreOp, UpdateOp]
-_ARRAY_OPS += [ScratchOp, AllocOp, AbsentOp, FreeOp]
+_ARRAY_OPS += [AtomicOp, CompareSwapOp, ScratchOp, AllocOp, AbsentOp, FreeOp]
 _CONTROL_OPS: list[type[Operation]] = [IndexOp, CheckOp, PrintOp, PollOp, AttemptOp, DeferOp, ParallelOp, YieldOp]
 KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, LookupOp, *SCALAR_OPS], [ArrayType])

@@ -63,6 +63,16 @@ def enclosing(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
+def is_placed(op: Operation) -> bool:
+    """Whether it is a `blocks` or a `threads` loop."""
+    return kd.BLOCKS in op.attributes or kd.THREADS in op.attributes
+
+
+def is_cooperative(op: Operation) -> bool:
+    """Whether it stands in a `blocks` loop, outside every `threads` loop."""
+    return next((kd.THREADS not in outer.attributes for outer in enclosing(op) if is_placed(outer)), False)
+
+
 def ancestor_in(block: Block, op: Operation) -> Operation | None:
     """The op of `block` that is, or holds, `op`."""
     return next((each for each in (op, *enclosing(op)) if each.parent is block), None)

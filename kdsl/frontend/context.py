@@ -44,6 +44,8 @@ class Trace:
         """Stands for the run-time branch or loop body that is being traced."""
         self.rare: set[SSAValue] = set()
         """The conditions that `rarely` has marked."""
+        self.placement: str | None = None
+        """The mark of the nearest `blocks` or `threads` loop around."""
         self.wrapping = Wrapping()
         self.in_library = False
         self.strict = False

@@ -41,11 +41,11 @@ def element_at(t: Trace, array: Array, indices: Indices) -> Value:
     """An element, or a view where there are fewer indices than axes."""
     if len(indices) < array.ndim:
         return viewed(array, extents_of(t, array)[len(indices) :], lambda rest: [*indices, *rest])
-    return Scalar.of([t.b.load(array.base, part) for part in _parts_at(array, indices)], numpy_type(array.dtype))
+    return Scalar.of([t.b.load(array.base, part) for part in parts_at(array, indices)], numpy_type(array.dtype))
 
 
 def store_at(t: Trace, array: Array, indices: Indices, parts: Values) -> None:
-    for part, place in zip(parts, _parts_at(array, indices), strict=True):
+    for part, place in zip(parts, parts_at(array, indices), strict=True):
         t.b.store(part, array.base, place)
 
 
@@ -56,7 +56,7 @@ def require_writable(t: Trace, array: Array) -> None:
         t.fail(ValueError, "assignment destination is read-only")
 
 
-def _parts_at(array: Array, indices: Indices) -> list[tuple[Operand, ...]]:
+def parts_at(array: Array, indices: Indices) -> list[tuple[Operand, ...]]:
     element = tuple(indices if array.view is None else array.view.place(indices))
     if array.view is not None and array.view.part is not None:
         return [(*element, array.view.part)]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kdsl.dialects import kd
 from kdsl.frontend import iteration, objects, streams
 from kdsl.frontend.arrays import PRIMITIVES
 from kdsl.frontend.context import NeedsConstant, Trace
@@ -20,6 +21,7 @@ from kdsl.frontend.elements import shape_of
 from kdsl.frontend.evaluation import run_python, special_method
 from kdsl.frontend.operators import OPERATORS, operate, operate_in_place
 from kdsl.frontend.outside import is_fixed
+from kdsl.frontend.placement import BY_HAND
 from kdsl.frontend.printing import print_values
 from kdsl.frontend.ufuncs import apply_typed
 from kdsl.frontend.values import (
@@ -41,7 +43,7 @@ from kdsl.frontend.values import (
 from kdsl.interface.program import ABSENT
 from kdsl.language import primitives
 from kdsl.language.errors import CompileError
-from kdsl.language.loops import parallel
+from kdsl.language.loops import blocks, parallel, threads
 
 
 def _len(t: Trace, value: Value, /) -> Value:
@@ -136,6 +138,8 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     len: _len,
     range: streams.make_range,
     parallel: streams.make_parallel,
+    blocks: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.BLOCKS),
+    threads: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.THREADS),
     np.ndindex: streams.make_ndindex,
     slice: lambda t, /, *bounds: run_python(t, slice, *bounds),
     enumerate: streams.enumerated,
@@ -160,6 +164,7 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     primitives.require: _require,
     primitives.lookup: objects.lookup,
     **PRIMITIVES,
+    **BY_HAND,
     **{
         entry.function: functools.partial(lambda n, t, *args: operate(t, n, *args), name)
         for name, entry in OPERATORS.items()

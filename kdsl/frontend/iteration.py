@@ -87,4 +87,4 @@ def product(t: Trace, *iterables: Value, repeat: int = 1) -> Stream:
         return tuple(reversed(items))
 
     total = functools.reduce(functools.partial(operate, t, "mul"), lengths, 1)
-    return replace(iterator(t, streams, total, item), parallel=False)
+    return replace(iterator(t, streams, total, item), parallel=False, placement=None)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Sequence
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from kdsl.dialects.builder import Values
@@ -13,6 +14,7 @@ from kdsl.frontend.liveness import bound_in, break_in, only_augmented_in, return
 from kdsl.frontend.merging import UNBOUND, UNREAD, choose
 from kdsl.frontend.operators import negation, operate
 from kdsl.frontend.paths import JUMPED, LEFT, NO_JUMP, RESULT, RETURNED, Action, Carry, Paths, flag_value, forget
+from kdsl.frontend.placement import inside_loop
 from kdsl.frontend.streams import Filtered, Grid, Stream, count_unrolled, stream_of, unrolled_indices
 from kdsl.frontend.values import INT, Scalar, Unusable, Value
 from kdsl.language.errors import CompileError
@@ -107,7 +109,10 @@ class LoopTracer:
             def body(k: SSAValue, values: Values) -> Values:
                 return carry.through(values, lambda: iteration(Scalar(k, INT)))
 
-            return t.b.loop(lower, upper, carry.initial, body, parallel=stream.parallel, name=name)
+            results = t.b.loop(lower, upper, carry.initial, body, parallel=stream.parallel, name=name)
+            if stream.placement:
+                t.b.last.attributes[stream.placement] = UnitAttr()
+            return results
 
         self._paths.loop(self._carried, self._augmented, build)
 
@@ -139,7 +144,8 @@ class LoopTracer:
                 f"`{type(jump).__name__.lower()}` makes the iterations of a parallel loop depend on each other. "
                 "Set a flag instead, or use `range`."
             )
-        self._nest(node, axes, combine)
+        with inside_loop(self._t, axes[0].placement if axes else None):
+            self._nest(node, axes, combine)
         forget(self._frame, private, "private to an iteration of a parallel loop")
 
     def _nest(self, node: ast.For, axes: Sequence[Stream], combine: Callable[[list[Value]], Value]) -> None:

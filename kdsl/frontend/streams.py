@@ -32,6 +32,7 @@ class Stream(Symbolic):
     parallel: bool = False
     is_range: bool = False
     once: object = None  # for an iterator: the path that made it, until it is used
+    placement: str | None = None  # of a parallel one: `kd.BLOCKS` or `kd.THREADS`
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,12 @@ def make_range(t: Trace, *bounds: Value) -> range | Stream:
     return _range_stream(t, *((0, *bounds) if len(bounds) == 1 else bounds))
 
 
-def make_parallel(t: Trace, *bounds: Value) -> Stream | Grid:
+def make_parallel(t: Trace, *bounds: Value, placement: str | None = None) -> Stream | Grid:
+    promised = functools.partial(replace, parallel=True, placement=placement)
     if len(bounds) == 1 and isinstance(bounds[0], tuple):
         axes = (axis if isinstance(axis, range | Stream) else make_range(t, axis) for axis in bounds[0])
-        return Grid(tuple(replace(stream_of(t, axis), parallel=True) for axis in axes))
-    return replace(stream_of(t, make_range(t, *bounds)), parallel=True)
+        return Grid(tuple(promised(stream_of(t, axis)) for axis in axes))
+    return promised(stream_of(t, make_range(t, *bounds)))
 
 
 def make_ndindex(t: Trace, *shape: Value) -> Grid:
@@ -165,7 +167,8 @@ def iterator(t: Trace, parts: Sequence[Stream], length: Value, item: Callable[[V
     unrolled, parallel = any(part.unrolled for part in parts), all(part.parallel for part in parts)
     if unrolled and isinstance(length, Scalar):
         raise NeedsConstant("A tuple or list cannot be zipped with something whose length is known only at run time.")
-    return Stream(0, length, item, unrolled, parallel, once=t.path)
+    placement = parts[0].placement if parallel and parts else None
+    return Stream(0, length, item, unrolled, parallel, once=t.path, placement=placement)
 
 
 def _nth(t: Trace, stream: Stream, n: Value) -> Value:

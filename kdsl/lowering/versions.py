@@ -127,7 +127,7 @@ def _refuse_writes(version: func.FuncOp, read_only: Sequence[SSAValue]) -> None:
                 writable = b.all([lies_outside(b, op.array, target) for target in targets])
             b.check(writable, "ValueError", "assignment destination is read-only")
             if roots == targets:
-                replace(op)
+                replace(op, [b.nothing(type) for type in op.result_types])
 
 
 def _assume_layouts(version: func.FuncOp, layouts: Mapping[int, Layout]) -> None:

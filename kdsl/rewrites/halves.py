@@ -10,7 +10,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import constant_of, opcode_of
-from kdsl.dialects.structure import blocks_of, loops_in, replace
+from kdsl.dialects.structure import Access, blocks_of, loops_in, replace
 from kdsl.dialects.types import is_half
 
 _EXACT = frozenset(
@@ -52,7 +52,7 @@ def _rounds(value: SSAValue) -> bool:
 
 
 def _takes_bits(op: Operation) -> bool:
-    return isinstance(op, kd.StoreOp | func.ReturnOp) or opcode_of(op) in _STORAGE
+    return isinstance(op, kd.Write | func.ReturnOp) or opcode_of(op) in _STORAGE
 
 
 def _widen(function: func.FuncOp, value: SSAValue, *, rounds: bool) -> None:
@@ -60,7 +60,7 @@ def _widen(function: func.FuncOp, value: SSAValue, *, rounds: bool) -> None:
     owner = value.owner
     if isinstance(owner, arith.ConstantOp) and (number := constant_of(value)) is not None:
         return replace(owner, [Builder.before(owner).constant(number, f32)])
-    is_bits = owner is function.body.block or isinstance(owner, kd.LoadOp | kd.LookupOp) or opcode_of(owner) in _STORAGE
+    is_bits = owner is function.body.block or isinstance(owner, Access | kd.LookupOp) or opcode_of(owner) in _STORAGE
     if not is_bits:
         value = Rewriter.replace_value_with_new_type(value, f32)
         if not rounds:

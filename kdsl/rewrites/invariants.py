@@ -76,8 +76,8 @@ def _promotable(loop: Loop, inside: set[SSAValue], aliasing: Aliasing, prover: P
         return not aliasing.may_overlap(first.array, second.array) or (same_array and any(g.constant for g in gaps))
 
     def is_alone(store: kd.StoreOp) -> bool:
-        own = (_element(other) == _element(store) and other.parent is loop.body.block for other in accesses)
-        return all(is_own or apart(store, other) for is_own, other in zip(own, accesses, strict=True))
+        own = {other for other in accesses if _element(other) == _element(store) and other.parent is loop.body.block}
+        return all((other in own and not isinstance(other, kd.Atomic)) or apart(store, other) for other in accesses)
 
     stores = (op for op in body_ops(loop.body.block) if isinstance(op, kd.StoreOp) and aliasing.is_plain(op.array))
     return list(dict.fromkeys(_element(op) for op in stores if inside.isdisjoint(_element(op)) and is_alone(op)))

@@ -56,6 +56,9 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
 
 
 def _form_updates(verdict: Verdict) -> None:
+    for load in [load for load in verdict.watchers if load.parent]:
+        b, type = Builder.before(load), load.result.type
+        replace(load, b.create(kd.AtomicOp, [b.nothing(type), *load.operands], [type], combiner=kd.KEEP).results)
     for store, update in verdict.updates.items():
         b = Builder.before(store)
         value = update.operand

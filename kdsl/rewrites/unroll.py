@@ -3,10 +3,11 @@
 from xdsl.dialects import arith, func
 
 from kdsl.analysis.costs import inner_loops, usual_ops
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import loops_in, replace
+from kdsl.dialects.structure import is_cooperative, is_placed, loops_in, replace
 
 _MOST_TRIPS, _MOST_OPS = 12, 600
 
@@ -23,6 +24,8 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
         if lower is None or upper is None:
             continue
         trips = upper - lower
+        if is_placed(loop) or (kd.INDEPENDENT in loop.attributes and trips > 1 and is_cooperative(loop)):
+            continue  # its iterations are for different threads
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
             b = Builder.before(loop)
             values: Values = loop.iter_args
