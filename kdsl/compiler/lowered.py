@@ -5,6 +5,7 @@ from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 
+from kdsl.codegen.cuda import emit_cuda
 from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.compiler.program import TracedProgram, split
@@ -55,6 +56,13 @@ class Lowered:
         if self._device is None:
             raise ValueError('This kernel was lowered for the CPU. For PTX, use `lower(..., target="cuda")`.')
         return self._device.assembly(self._code.device)
+
+    def cuda(self) -> str:
+        """The device functions as CUDA C++, with the names and parameters that they have in the PTX."""
+        if self._device is None:
+            raise ValueError('This kernel was lowered for the CPU. For CUDA C++, use `lower(..., target="cuda")`.')
+        with deep_recursion():
+            return emit_cuda(self._split)
 
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, IntAttr, Location
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from kdsl.dialects.types import text_attr, text_of
+from kdsl.interface.names import identifier
 from kdsl.language.errors import CompileError, SourcePosition
 
 UNKNOWN = UnknownLoc()
@@ -31,11 +32,6 @@ def positions_of(location: Attribute) -> tuple[SourcePosition, ...]:
 
 def refusal(op: Operation, message: str) -> CompileError:
     return CompileError(message, positions_of(op.location))
-
-
-def identifier(name: str) -> str:
-    """A spelling of a user's name that MLIR, LLVM and PTX all accept."""
-    return re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9_]", "_", name))
 
 
 def suggest_name(value: SSAValue, name: str | None) -> None:

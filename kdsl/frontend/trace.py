@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, SSAValue
 
 from kdsl.dialects.functions import STRICT, Parameter, declare, function_of
-from kdsl.dialects.locations import identifier, location_of
+from kdsl.dialects.locations import location_of
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import scalar_type
 from kdsl.frontend import calls
@@ -33,6 +33,7 @@ from kdsl.frontend.values import (
     part_type,
     required_type,
 )
+from kdsl.interface.names import identifier
 from kdsl.interface.program import Read
 from kdsl.interface.signature import (
     Argument,

@@ -10,9 +10,9 @@ from kdsl.dialects import device, launch
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import function_of, functions_of
-from kdsl.dialects.locations import identifier
 from kdsl.dialects.structure import Failing, captured_by, replace
 from kdsl.dialects.types import ArrayType
+from kdsl.interface.names import identifier
 
 DEVICE_MODULE = "device"
 
