@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import DenseArrayBase, i32, i64
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.dependences import Dependences
-from kdsl.analysis.memory import Aliasing, accesses_in
+from kdsl.analysis.memory import Aliasing, accesses_in, is_independent_by_making
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd, sim
 from kdsl.dialects.builder import Builder
@@ -44,6 +44,8 @@ def _touch(access: Access) -> Touch:
 
 
 def _doubtful(loop: kd.ParallelOp, prover: Prover, aliasing: Aliasing) -> list[Access]:
+    if is_independent_by_making(loop, aliasing):
+        return []
     conflicts = Dependences(loop, prover, aliasing).conflicts()
     roots = {root for conflict in conflicts for root in aliasing.roots(conflict.write.array)}
     found: dict[Access, None] = {}

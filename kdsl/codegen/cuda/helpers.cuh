@@ -148,7 +148,7 @@ inline __device__ i64 from_end(i64 index, i64 extent) { return index < 0 ? index
 // Of the threads that fail, the first leaves the number of its check and its values in the record.
 template <typename... Value> __device__ void fail(unsigned long long* record, int check, Value... values) {
     i64 listed[] = {check, i64(values)...};
-    if (atomicCAS(record, 0, check) == 0)
+    if (*static_cast<volatile unsigned long long*>(record) == 0 && atomicCAS(record, 0, check) == 0)
         for (int at = 1; at <= int(sizeof...(Value)); ++at) record[at] = listed[at].value;
 }
 
@@ -184,6 +184,12 @@ template <typename T, typename Change> __device__ T atomic_change(T& element, Ch
         if (found == seen) return old;
         seen = found;
     }
+}
+
+template <typename T, typename Change> __device__ T private_change(T& element, Change change) {
+    T old = element;
+    element = change(old);
+    return old;
 }
 
 // `atomicAdd` flushes float32 subnormals, which a large addend can neither meet nor make.

@@ -7,8 +7,10 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.codegen.cuda.arithmetic import LIBRARY_NAMES
+from kdsl.codegen.cuda.arrays import RECORD, array_literal, from_stored
+from kdsl.codegen.cuda.atomics import ATOMIC_NAMES
+from kdsl.codegen.cuda.device import DeviceWriter
 from kdsl.codegen.cuda.helpers import helpers, helpers_for
-from kdsl.codegen.cuda.operations import RECORD, DeviceWriter, array_literal, from_stored
 from kdsl.codegen.cuda.syntax import LANE, Code, element_name, listed, stored_name
 from kdsl.codegen.device import can_fail, emit_device, parameter_order
 from kdsl.codegen.errors import ErrorSites
@@ -17,8 +19,6 @@ from kdsl.dialects.functions import kernel_of
 from kdsl.dialects.opcodes import CASTS, opcode_of
 from kdsl.dialects.types import ArrayType
 from kdsl.interface.names import NameSupply
-
-_ATOMIC_NAMES = tuple(f"atomic{name}" for name in ("Add", "And", "Or", "Xor", "Min", "Max", "CAS", "Exch"))
 
 
 class _Checks(ErrorSites):
@@ -59,7 +59,7 @@ def _hint(value: SSAValue) -> str | None:
 
 
 def _function(function: gpu.FuncOp, call: gpu.LaunchFuncOp, checks: _Checks) -> str:
-    names = NameSupply([*helpers(), *LIBRARY_NAMES, *_ATOMIC_NAMES, LANE, RECORD])
+    names = NameSupply([*helpers(), *LIBRARY_NAMES, *ATOMIC_NAMES, LANE, RECORD])
     writer, block = DeviceWriter(names, checks.by_op), function.body.block
     wanted = [own.name_hint or _hint(passed) for own, passed in zip(block.args, call.kernelOperands, strict=True)]
     own_names = [names.name(name or "arg") for name in wanted]  # before those that are made from them

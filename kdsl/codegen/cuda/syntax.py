@@ -91,6 +91,11 @@ def typed(code: Code, type: Attribute) -> Code:
     return call(scalar_name(type), code) if code.is_plain else code
 
 
+def plain(code: Code) -> str:
+    """An integer, for CUDA's own functions."""
+    return code.text if code.is_plain else f"{code.within(Binding.WHOLE)}.value"
+
+
 def scalar_name(type: Attribute) -> str:
     type = element_of(type)
     if is_float(type):

@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import IntegerType, bf16, f16, f32, f64, i1, i8, i16,
 
 import kdsl
 from kdsl.codegen import arithmetic
+from kdsl.codegen.cuda.device import DeviceWriter
 from kdsl.codegen.cuda.helpers import helpers
-from kdsl.codegen.cuda.operations import DeviceWriter
 from kdsl.codegen.device import DeviceEmitter
 from kdsl.codegen.emitter import methods_of
 from kdsl.dialects import kd, simd
@@ -72,6 +72,15 @@ def updates(keys, x, sums, counts, small, lowest, seen, halves):
         halves[i] = halves[i] * x[i]
 
 
+def tickets(count, peak, halves, owner, x, out):
+    for i in kdsl.parallel(len(x)):
+        out[kdsl.atomic_add(count, 0, 1)] = True
+        kdsl.atomic_max(peak, 0, x[i])
+        kdsl.atomic_add(halves, i % 3, 1)
+        if kdsl.atomic_cas(owner, i % 5, 0, 1.5) == 0:
+            kdsl.atomic_add(count, 1, 1)
+
+
 def reductions(x, z):
     total, largest = 0.0, -np.inf
     for i in kdsl.parallel(len(x)):
@@ -108,6 +117,7 @@ CASES = {
     "awkward": (awkward, whole(40), whole(40), 3.0, 5, whole(40, seed=1), whole(40, seed=2), whole(40, seed=3)),
     "control_flow": (control_flow, whole(9, 7), KEYS, whole(300, 7), whole(7) > 0),
     "updates": (updates, KEYS, whole(300, dtype=np.float32), *_TALLIES, whole(300, dtype=ml_dtypes.bfloat16)),
+    "tickets": (tickets, *(np.zeros(5, type) for type in "ihef"), whole(99, dtype="h"), np.zeros(120, bool)),
     "reductions": (reductions, whole(3001, dtype=np.float32), whole(3001, dtype=np.complex64)),
     "rows": (rows, whole(70, 300, dtype=np.float32), np.zeros((300, 70), np.float32)),
 }
@@ -267,7 +277,7 @@ def test_nvcc_compiles_it_to_functions_with_the_parameters_of_the_ptx():
     def lower(function, *arguments):
         return kdsl.kernel(function).lower(*arguments, target="cuda", arch="sm_90")
 
-    everything = [lower(*CASES[name]) for name in ("awkward", "updates", "reductions")]
+    everything = [lower(*CASES[name]) for name in ("awkward", "updates", "tickets")]
     sources, ptx = ([getattr(lowered, form)() for lowered in everything] for form in ("cuda", "ptx"))
     # All helpers, and uses of the templates that those kernels may lack.
     extra = """__global__ void uses(Lanes<i32, 4>* out) {
