@@ -11,7 +11,7 @@ import numpy as np
 from kdsl.cache.descriptions import NoFingerprint
 from kdsl.cache.survey import Survey
 from kdsl.interface.dtypes import dtype_named, is_supported
-from kdsl.interface.program import Binary
+from kdsl.interface.program import Axis, Binary
 from kdsl.interface.signature import Argument, ArrayResult, ArraySpec, Constant, Record, ScalarSpec, Shell
 
 _COMPOSITES: dict[str, Any] = {
@@ -27,16 +27,18 @@ class Outline(NamedTuple):
     result: Any
     exceptions: Mapping[str, type[BaseException]]
     broadcasts: bool
+    unread: Mapping[int, tuple[Axis, ...]]
 
 
 def write_outline(outline: Outline, survey: Survey) -> bytes:
-    parts = tuple(sorted(outline.written)), outline.result, tuple(outline.exceptions.items()), outline.broadcasts
+    written, result, exceptions, broadcasts, unread = outline
+    parts = tuple(sorted(written)), result, tuple(exceptions.items()), broadcasts, tuple(unread.items())
     return json.dumps(_encode(parts, survey)).encode()
 
 
 def read_outline(content: bytes, survey: Survey) -> Outline:
-    written, result, exceptions, broadcasts = _decode(json.loads(content), survey)
-    return Outline(frozenset(written), result, dict(exceptions), broadcasts)
+    written, result, exceptions, broadcasts, unread = _decode(json.loads(content), survey)
+    return Outline(frozenset(written), result, dict(exceptions), broadcasts, dict(unread))
 
 
 def write_binary(binary: Binary) -> bytes:

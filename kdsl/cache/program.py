@@ -54,7 +54,7 @@ class CachedProgram:
         if (outline := self._look_up()) is None:
             traced = self._traced = self._trace_and_keep()
             self.captured, self.reads, outline = traced.captured, traced.reads, _outline(traced)
-        self.written, self.result, self.exceptions, self.broadcasts = outline
+        self.written, self.result, self.exceptions, self.broadcasts, self.unread = outline
 
     def traced(self) -> Traced:
         """The compiler's own program. After a hit, it is traced now."""
@@ -136,7 +136,7 @@ class CachedProgram:
 
 
 def _outline(program: Program) -> Outline:
-    return Outline(program.written, program.result, program.exceptions, program.broadcasts)
+    return Outline(program.written, program.result, program.exceptions, program.broadcasts, program.unread)
 
 
 def _read_routes(key: str) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
+from kdsl.analysis.overwrites import unread_arrays
 from kdsl.codegen.module import emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.dialects import kd
@@ -18,7 +19,7 @@ from kdsl.dialects.text import print_ir
 from kdsl.frontend.trace import trace_kernel
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.options import Options
-from kdsl.interface.program import Binary, FixedRead, Layout, Target, Tier
+from kdsl.interface.program import Axis, Binary, FixedRead, Layout, Target, Tier
 from kdsl.interface.signature import ArraySpec, Signature
 from kdsl.lowering import pipeline
 from kdsl.lowering.versions import Request, written_positions
@@ -49,6 +50,11 @@ class TracedProgram:
     @cached_property
     def written(self) -> frozenset[int]:
         return written_positions(kernel_of(self.loops))
+
+    @cached_property
+    def unread(self) -> dict[int, tuple[Axis, ...]]:
+        with deep_recursion():
+            return unread_arrays(kernel_of(self.loops))
 
     @cached_property
     def broadcasts(self) -> bool:

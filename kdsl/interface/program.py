@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from kdsl.interface.signature import Signature, Spec
 
 Target: TypeAlias = Literal["cpu", "cuda", "sim"]
+Axis: TypeAlias = tuple[int, int]
+"""The position of an array in the packed call, and one of its axes."""
 ABSENT = object()
 
 
@@ -84,6 +86,13 @@ class Program(Protocol):
     @property
     def written(self) -> frozenset[int]:
         """The positions in the packed call of the arrays that the kernel may write."""
+
+    @property
+    def unread(self) -> Mapping[int, tuple[Axis, ...]]:
+        """By position, arrays whose old values a call that succeeds neither reads nor leaves in a written array.
+
+        That holds if nothing overlaps the array, and if its shape is the extents of these axes.
+        """
 
     @property
     def broadcasts(self) -> bool:

@@ -165,7 +165,12 @@ def _session(call: _Call) -> AbstractContextManager[gpu.Session | None]:
     if call.target == "cpu":
         return nullcontext()
     arrays = {position: array.given if array.host is None else array.host for position, array in call.arrays.items()}
-    return gpu.session(call.target, arrays, _writable(call))
+    unread = [
+        position
+        for position, axes in call.trace.unread.items()
+        if call.arrays[position].shape == tuple(call.arrays[other].shape[axis] for other, axis in axes)
+    ]
+    return gpu.session(call.target, arrays, _writable(call), unread)
 
 
 def _run(call: _Call, version: Version, session: gpu.Session | None) -> Any:

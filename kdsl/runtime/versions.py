@@ -51,7 +51,8 @@ class Trace:
     def __init__(self, signature: Signature, program: Program) -> None:
         self.signature = signature  # keeps its constants alive, since some are compared by address
         self.program = program
-        self.written, self.broadcasts = program.written, program.broadcasts  # found under the lock that a fork takes
+        # Found now, under the lock that a fork waits for.
+        self.written, self.unread, self.broadcasts = program.written, program.unread, program.broadcasts
         self.captured_specs = [array.spec for array in accept_captured(program.captured)]
         self.rows: dict[Hashable, Any] = {}
         self._versions: dict[Hashable, Version] = {}

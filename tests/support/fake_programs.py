@@ -31,6 +31,7 @@ class FakeProgram:
     result: Any = field(default_factory=lambda: Constant(None))
     written: frozenset = frozenset()
     broadcasts: bool = False
+    unread: dict = field(default_factory=dict)
     captured: tuple = ()
     reads: tuple = ()
     exceptions: dict = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """One call of a kernel on a device: its arrays as DLTensors, and the handle that its host function takes."""
 
 import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_int64
 from typing import Any
@@ -52,8 +52,13 @@ class Session:
 
 
 @contextmanager
-def session(target: Target, arrays: Mapping[int, Any], written: frozenset[int]) -> Iterator[Session]:
-    """`arrays` are device arrays or aligned ndarrays, by packed position. The `written` ndarrays are copied back."""
+def session(
+    target: Target, arrays: Mapping[int, Any], written: frozenset[int], unread: Collection[int] = ()
+) -> Iterator[Session]:
+    """`arrays` are device arrays or aligned ndarrays, by packed position. The `written` ndarrays are copied back.
+
+    Those that are `unread` need not be copied in.
+    """
     on_host = {position: np.asarray(array) for position, array in arrays.items() if isinstance(array, np.ndarray)}
     on_device = {position: array for position, array in arrays.items() if position not in on_host}
     with ExitStack() as stack:
@@ -67,11 +72,12 @@ def session(target: Target, arrays: Mapping[int, Any], written: frozenset[int]) 
             # A pointer into an empty array may be anything, and a launch does not say which array it is for.
             none_empty = all(array.size for array in on_host.values())
             device, views = stack.enter_context(open_simulated(checks_pointers=none_empty)), {}
-        views |= copy_in(device, on_host)
+        staged, blank = copy_in(device, on_host, unread)
+        views |= staged
         try:
             yield Session(device, views)
         except Exception:
             with suppress(RuntimeError):  # a device that has failed fails the copy too; the first error says why
-                copy_out(device, on_host, views, written)
+                copy_out(device, on_host, views, written - blank)
             raise
         copy_out(device, on_host, views, written)

@@ -11,15 +11,19 @@ from kdsl.runtime.gpu.device import Device, allocate_like
 from kdsl.runtime.placement import Placement, alias_groups, close_gaps, copy_elements, gather, span, within
 
 
-def copy_in(device: Device, arrays: Mapping[int, NDArray[Any]]) -> dict[int, ArrayView]:
-    """Device copies that alias each other as the arrays do."""
-    views = {}
+def copy_in(
+    device: Device, arrays: Mapping[int, NDArray[Any]], unread: Collection[int]
+) -> tuple[dict[int, ArrayView], set[int]]:
+    """Device copies that alias each other as the arrays do, and the positions of those that were left blank."""
+    views, blank = {}, set()
     for group in alias_groups(arrays):
         on_host = {position: Placement.of(arrays[position]) for position in group}
         plan = close_gaps(on_host)
         block = span(plan.values())
         address = allocate_like(device.allocate, len(block), block.start)
-        if plan != on_host:
+        if len(group) == 1 and group[0] in unread:
+            blank.add(group[0])
+        elif plan != on_host:
             image = gather(arrays, plan, block)
             device.upload(address, image.ctypes.data, len(block))
         elif block:
@@ -28,7 +32,7 @@ def copy_in(device: Device, arrays: Mapping[int, NDArray[Any]]) -> dict[int, Arr
             array, first = arrays[position], address + placement.first - block.start
             read_only = not array.flags.writeable
             views[position] = ArrayView(array.dtype, array.shape, placement.strides, first, read_only, owner=device)
-    return views
+    return views, blank
 
 
 def copy_out(

@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
+import kdsl
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Binary
 from kdsl.runtime import placement
 from kdsl.runtime.gpu import session
+from kdsl.runtime.gpu.simulator.device import SimulatedDevice
 from kdsl.runtime.gpu.simulator.memory import Memory
 
 NO_CODE = Binary(b"", "")
@@ -57,6 +59,72 @@ def test_writes_before_an_error_arrive(device_target):
         double(call, binary(device_target, arch=call.arch))
         raise IndexError
     assert out.tolist() == [2, 2, 2]
+
+
+def assigned(x, out):
+    out[:] = x
+
+
+def accumulated(x, out):
+    for i, j in kdsl.parallel(x.shape):
+        out[j, i] = 0
+        for _ in range(len(x)):
+            out[j, i] += x[i, j]
+    out[0, 0] += out[1, 1]
+
+
+def measured(x, out):
+    out[:] = len(x)
+
+
+def sometimes(x, out):
+    for i, j in kdsl.parallel(out.shape):
+        if x[i, j] > 1:
+            out[i, j] = 0
+
+
+def diagonal(x, out):
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, i] = x[i, j]
+
+
+def looking_ahead(x, out):
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = x[i, j]
+            out[i, j] += out[-1, -1]
+
+
+def from_one(x, out):
+    for i in range(1, len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = x[i, j]
+
+
+@pytest.mark.parametrize(
+    ("function", "side", "copied"),
+    [
+        *[(assigned, 3, "x"), (accumulated, 3, "x"), (measured, 3, ""), (accumulated, 4, "x out")],
+        *[(function, 3, "x out") for function in (sometimes, diagonal, looking_ahead, from_one)],
+    ],
+)
+def test_old_values_go_to_the_device_only_if_they_matter(monkeypatch, function, side, copied):
+    sources, upload = [], SimulatedDevice.upload
+    monkeypatch.setattr(SimulatedDevice, "upload", lambda *call: sources.append(call[2]) or upload(*call))
+    arrays = {"x": np.arange(9.0).reshape(3, 3), "out": np.ones((side, side))}
+    function(arrays["x"], expected := arrays["out"].copy())
+    kdsl.kernel(function, target="sim")(**arrays)
+    np.testing.assert_array_equal(arrays["out"], expected)
+    assert sources == [arrays[name].ctypes.data for name in copied.split()]
+
+
+def test_an_array_that_was_not_copied_in_never_comes_back_with_garbage():
+    kernel, x = kdsl.kernel(assigned, target="sim"), np.arange(4.0)
+    with pytest.raises(ValueError, match="broadcast"):
+        kernel(np.ones(3), x)
+    kernel(x[::-1], x)
+    assert x.tolist() == [3, 2, 1, 0]
 
 
 def test_a_read_only_array_is_never_written():
