@@ -5,12 +5,14 @@ failure has anything to clean up. `blocks` is the address of the list's head, an
 """
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int32
 
 from llvmlite import ir
 
-from kdsl.codegen.values import I64, Native
+from kdsl.codegen.values import I1, I64, Native
 from kdsl.interface.abi import BLOCK_ALIGNMENT, OUT_OF_MEMORY, Block, DeviceContext
+from kdsl.interface.signature import MAX_EXTENT
 from kdsl.native.words import Word
 from kdsl.native.writer import Body, Function, internal_function
 
@@ -18,11 +20,22 @@ _HEADER_BYTES = ctypes.sizeof(Block) + 8  # the word before the data is for whoe
 _HUGE_BYTES = 4 << 20  # NumPy's threshold
 _PAGE_BYTES = 1 << 16  # the largest that Linux is built with
 _MADV_HUGEPAGE = 14
+_MOST_BYTES = 1 << 62
 
 
 def call_words(b: Native, body: Body, *arguments: Native) -> Native:
     words = [b.ptrtoint(value, I64) if isinstance(value.type, ir.PointerType) else value for value in arguments]
     return b.call(internal_function(b.module, body), words)
+
+
+def is_addressable(b: Native, shape: Sequence[Native], itemsize: int) -> Native:
+    """Whether the size and the strides can be computed, even those of an empty array."""
+    holds, size = I1(1), I64(itemsize)
+    for extent in shape:
+        product = b.umul_with_overflow(size, b.select(b.icmp_unsigned("==", extent, I64(0)), I64(1), extent))
+        size, wrapped = b.extract_value(product, 0), b.extract_value(product, 1)
+        holds = b.and_(holds, b.and_(b.icmp_unsigned("<=", extent, I64(MAX_EXTENT)), b.not_(wrapped)))
+    return b.and_(holds, b.icmp_unsigned("<=", size, I64(_MOST_BYTES)))
 
 
 def allocate_on_host(f: Function, blocks: Word, size: Word) -> None:

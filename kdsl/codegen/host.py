@@ -6,7 +6,7 @@ arguments' parts and a place for its results, and returns a `Status`.
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from xdsl.dialects import func, gpu
@@ -19,7 +19,6 @@ from kdsl.codegen.blocks import call_words
 from kdsl.codegen.emitter import LIKELY, Parts, emits
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.values import (
-    I1,
     I32,
     I64,
     POINTER,
@@ -48,11 +47,17 @@ from kdsl.interface.abi import (
     Status,
     Tag,
 )
-from kdsl.interface.signature import MAX_EXTENT
 
 _PACKED_BYTES = ctypes.sizeof(PackedValue)
-_ALLOCATES = "kdsl_allocates"
-_MOST_BYTES = 1 << 62
+
+
+class Host(NamedTuple):
+    """What the functions of one module share."""
+
+    sites: ErrorSites
+    functions: Mapping[str, Native]
+    allocates: bool
+    on_gpu: bool
 
 
 def declare(module: Native, function: func.FuncOp) -> Native:
@@ -68,42 +73,39 @@ def declare(module: Native, function: func.FuncOp) -> Native:
     return declared
 
 
-def emit_packed_function(module: Native, name: str, entry: Native, sites: ErrorSites, *, on_gpu: bool) -> None:
+def emit_packed_function(module: Native, name: str, entry: Native, host: Host) -> None:
     """The function that callers see: it makes the context, runs `entry`, and reports its error."""
     function = ir.Function(module, ir.FunctionType(I32, [POINTER, POINTER, I32, POINTER]), name)
     b, (handle, arguments, count, result) = ir.IRBuilder(function.append_basic_block("entry")), function.args
     context = byte_offset(b, b.alloca(I64, RECORD_BYTES // 8 + 1), 0)
     b.store(I64(0), context)
     b.store(handle, byte_offset(b, context, RECORD_BYTES))
-    status = _call_outermost(b, entry, context, [arguments, b.sext(count, I64), result], handle if on_gpu else I64(0))
+    status = _call_outermost(b, host, entry, context, [arguments, b.sext(count, I64), result])
     with b.if_then(b.icmp_signed("==", status, I32(Status.FAILED.value)), likely=False):
-        sites.report(b, context)
+        host.sites.report(b, context)
     b.ret(status)
 
 
-def _call_outermost(b: Native, callee: Native, context: Native, arguments: Parts, handle: Native) -> Native:
+def _call_outermost(b: Native, host: Host, callee: Native, context: Native, arguments: Parts) -> Native:
     """Call a function without results, and then free what it has left allocated."""
     head = byte_offset(b, b.alloca(I64), 0)
     b.store(I64(0), head)
     status = b.call(callee, [context, head, *arguments, POINTER(None)])
-    if _ALLOCATES in vars(b.module):
-        call_words(b, blocks.release_all, head, handle)
+    if host.allocates:
+        call_words(b, blocks.release_all, head, _handle(b, host, context))
     return status
 
 
-def new_module(*, allocates: bool) -> Native:
-    module = ir.Module("host", context=ir.Context())
-    if allocates:
-        vars(module)[_ALLOCATES] = True
-    return module
+def _handle(b: Native, host: Host, context: Native) -> Native:
+    return b.load(byte_offset(b, context, RECORD_BYTES), typ=POINTER) if host.on_gpu else POINTER(None)
 
 
 class HostEmitter(AtomicEmitter):
     pointer = POINTER
 
-    def __init__(self, function: Native, sites: ErrorSites, functions: Mapping[str, Native]) -> None:
-        super().__init__(function, sites, function.args[0])
-        self._functions = functions
+    def __init__(self, function: Native, host: Host) -> None:
+        super().__init__(function, host.sites, function.args[0])
+        self._host, self._functions = host, host.functions
         self.blocks = function.args[1]
         self._last_tick: Native | None = None
 
@@ -166,7 +168,7 @@ class HostEmitter(AtomicEmitter):
         task.linkage = "internal"
         b, (closure, first, last) = ir.IRBuilder(task.append_basic_block()), task.args
         context, *captured = _take(b, closure, [part.type for part in parts])
-        b.ret(_call_outermost(b, callee, context, [first, last, *captured], I64(0)))
+        b.ret(_call_outermost(b, self._host, callee, context, [first, last, *captured]))
         closure = self.put(parts, self.slots(len(parts)))
         start = self.b.bitcast(task, POINTER)
         self._pass_on(call(self.b, RUN_TASKS, I32, start, closure, *self.values([op.count, op.work])))
@@ -198,7 +200,7 @@ class HostEmitter(AtomicEmitter):
         return isinstance(op, kd.UpdateOp) or all(isinstance(root.owner, Allocation) for root in roots_of(op.array))
 
     def handle(self) -> Native:
-        return I64(0)
+        return _handle(self.b, self._host, self.record)
 
     def allocate(self, op: kd.AllocOp, size: Native) -> Native:
         """Put a new block at the head of the list. Gives 0, or OUT_OF_MEMORY."""
@@ -209,7 +211,7 @@ class HostEmitter(AtomicEmitter):
         b, shape, dtype = self.b, self.values(op.shape), array_type(op.result).dtype
         *strides, count = _c_strides(b, shape)
         arms = lambda: [self.allocate(op, b.mul(count, I64(dtype.itemsize)))], lambda: [I64(OUT_OF_MEMORY)]
-        (status,) = self.choose(_is_addressable(b, shape, dtype.itemsize), arms, LIKELY)
+        (status,) = self.choose(blocks.is_addressable(b, shape, dtype.itemsize), arms, LIKELY)
         shown = shape[:MAX_ERROR_VALUES]
         extents = ", ".join(["{}"] * len(shown) + ["..."] * (len(shape) > len(shown))) + "," * (len(shape) == 1)
         message = f"Unable to allocate an array with shape ({extents}) and data type {dtype}"
@@ -290,13 +292,3 @@ def _c_strides(b: Native, shape: Parts) -> list[Native]:
     for extent in reversed(shape):
         sizes.insert(0, b.mul(sizes[0], extent))
     return [*sizes[1:], sizes[0]]
-
-
-def _is_addressable(b: Native, shape: Parts, itemsize: int) -> Native:
-    """Whether the size and the strides can be computed, even those of an empty array."""
-    holds, size = I1(1), I64(itemsize)
-    for extent in shape:
-        product = b.umul_with_overflow(size, b.select(b.icmp_unsigned("==", extent, I64(0)), I64(1), extent))
-        size, wrapped = b.extract_value(product, 0), b.extract_value(product, 1)
-        holds = b.and_(holds, b.and_(b.icmp_unsigned("<=", extent, I64(MAX_EXTENT)), b.not_(wrapped)))
-    return b.and_(holds, b.icmp_unsigned("<=", size, I64(_MOST_BYTES)))

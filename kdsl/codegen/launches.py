@@ -1,6 +1,6 @@
 """The host's side of a GPU kernel: calls of the CUDA driver, through the table in the `DeviceContext`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from llvmlite import ir
 from xdsl.dialects import gpu
@@ -11,8 +11,7 @@ from kdsl.codegen import memory
 from kdsl.codegen.blocks import allocate_on_device, call_words
 from kdsl.codegen.device import can_fail, parameter_order
 from kdsl.codegen.emitter import Parts, emits
-from kdsl.codegen.errors import ErrorSites
-from kdsl.codegen.host import HostEmitter
+from kdsl.codegen.host import Host, HostEmitter
 from kdsl.codegen.values import (
     I32,
     I64,
@@ -51,15 +50,10 @@ def _fetched_with(first: launch.FetchOp) -> list[launch.FetchOp]:
 
 
 class LaunchEmitter(HostEmitter):
-    def __init__(
-        self, function: Native, sites: ErrorSites, functions: Mapping[str, Native], kernels: Sequence[gpu.FuncOp]
-    ) -> None:
-        super().__init__(function, sites, functions)
+    def __init__(self, function: Native, host: Host, kernels: Sequence[gpu.FuncOp]) -> None:
+        super().__init__(function, host)
         self._kernels = kernels
         self._fetched: dict[Operation, Native] = {}
-
-    def handle(self) -> Native:
-        return self.b.load(byte_offset(self.b, self.record, RECORD_BYTES), typ=POINTER)
 
     def allocate(self, op: kd.AllocOp, size: Native) -> Native:
         b, shape = self.b, self.values(op.shape)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from llvmlite import ir
 from xdsl.dialects import gpu
 from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.codegen.device import emit_device
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.hooks import emit_hooked_device
-from kdsl.codegen.host import HostEmitter, declare, emit_packed_function, new_module
+from kdsl.codegen.host import Host, HostEmitter, declare, emit_packed_function
 from kdsl.codegen.launches import LaunchEmitter, waits, workspace_bytes
 from kdsl.dialects import kd
 from kdsl.dialects.functions import functions_of, kernel_of
@@ -28,7 +29,7 @@ class Emitted:
 
 
 def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
-    sites, host = ErrorSites(), new_module(allocates=any(isinstance(op, kd.AllocOp) for op in module.walk()))
+    sites, native = ErrorSites(), ir.Module("host", context=ir.Context())
     kernels = [
         op
         for outer in module.ops
@@ -37,13 +38,14 @@ def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
         if isinstance(op, gpu.FuncOp)
     ]
     device = (emit_hooked_device if hooked else emit_device)(kernels, sites)
-    functions = {function.sym_name.data: declare(host, function) for function in functions_of(module)}
+    functions = {function.sym_name.data: declare(native, function) for function in functions_of(module)}
     entry = next(function for function in functions_of(module) if ENTRY in function.attributes)
     on_gpu = DeviceType[text_of(entry.attributes[ENTRY])] is not DeviceType.CPU
+    host = Host(sites, functions, any(isinstance(op, kd.AllocOp) for op in module.walk()), on_gpu)
     for function in functions_of(module):
-        common = functions[function.sym_name.data], sites, functions
+        common = functions[function.sym_name.data], host
         (LaunchEmitter(*common, kernels) if on_gpu else HostEmitter(*common)).emit_function(function)
     name = f"__tvm_ffi_{kernel_of(module).sym_name.data}"
-    emit_packed_function(host, name, functions[entry.sym_name.data], sites, on_gpu=on_gpu)
+    emit_packed_function(native, name, functions[entry.sym_name.data], host)
     names = tuple(kernel.sym_name.data for kernel in kernels)
-    return Emitted(str(host), name, device, names, workspace_bytes(module), waits(module))
+    return Emitted(str(native), name, device, names, workspace_bytes(module), waits(module))

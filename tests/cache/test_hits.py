@@ -34,6 +34,22 @@ def scaled(kernel, x=None):
     return out.tolist()
 
 
+def test_a_hit_returns_arrays_and_knows_what_it_broadcasts_and_overwrites(load, traces):
+    text = """
+        @kdsl.kernel(target="sim")
+        def f(x, y, out):
+            out[:] = 5
+            return x + y, x[1:]
+        """
+    programs = []
+    for _ in range(2):
+        kernel, x, out = load(text).f, np.arange(3.0), np.zeros(2)
+        total, tail = kernel(x, np.ones(1), out)
+        assert (total.tolist(), tail.tolist(), out.tolist()) == ([1, 2, 3], [1, 2], [5, 5]) and tail.base is x
+        programs.append(kernel._dispatcher.specialise((x, x, out), {}).program)
+    assert traces == ["f"] and programs[1].broadcasts and programs[1].unread == {2: ((2, 0),)}
+
+
 def test_changes_after_a_hit_are_seen(load, traces):
     text = """
         K, TABLE = 2, [1, 2]

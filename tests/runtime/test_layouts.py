@@ -23,6 +23,27 @@ def test_each_dtype_and_rank_is_traced_once():
     assert kernel.signatures == [(ArraySpec(dtype, ndim),) for dtype, ndim in kinds]
 
 
+@pytest.mark.parametrize("broadcasts", [False, True])
+def test_extents_that_have_a_version_of_their_own(broadcasts):
+    cases = {
+        (5, 6): (),
+        (1, 6): ((0, 1),),
+        (5, 1): ((1, 1),),
+        (1, 1): ((0, 1), (1, 1)),
+        (511, 2): (),
+        (512, 2): ((1, 2),),
+        (512, 4): ((1, 4),),
+        (512, 5): (),
+        (3, 512): (),
+        (3,): (),
+        (1, 400, 3): ((0, 1), (2, 3)),
+    }
+    kernel = FakeKernel(lambda x: None, FakeProgram(broadcasts=broadcasts))
+    for shape, extents in [*cases.items()] * 2:
+        kernel.natively(np.zeros(shape))
+        assert kernel.program.layouts[0].extents == tuple(pair for pair in extents if broadcasts or pair[1] != 1)
+
+
 def test_each_layout_runs_its_own_version():
     cases = [
         (BLOCK, 1),
