@@ -17,6 +17,7 @@ from kdsl.dialects.types import ArrayType, dtype_of
 from kdsl.native.processor import Gpu
 from kdsl.rewrites.collapse import collapse, sole_inner_loop
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.gpu.contraction.strategy import tile_contraction
 from kdsl.rewrites.gpu.grids import MOST_BLOCKS, launch_grid
 from kdsl.rewrites.gpu.nests import Nest, Strategy
 
@@ -93,7 +94,7 @@ def _flatten(nest: Nest) -> Values:
     return results
 
 
-_STRATEGIES: tuple[Strategy, ...] = (_flatten,)
+_STRATEGIES: tuple[Strategy, ...] = (tile_contraction, _flatten)
 
 
 def _spread(b: Builder, loop: kd.ParallelOp) -> Values:

@@ -1,0 +1,57 @@
+"""Maps a contraction to tiles. The host picks one of a few tilings by the sizes and the alignment."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from kdsl.analysis.contractions import as_tensor_product, find_contraction
+from kdsl.dialects import kd, tile
+from kdsl.dialects.builder import Builder, Values
+from kdsl.dialects.types import is_float
+from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.gpu.contraction.blocks import launch_tiles
+from kdsl.rewrites.gpu.contraction.plans import Plan, extent
+from kdsl.rewrites.gpu.contraction.tilings import tilings_for
+from kdsl.rewrites.gpu.grids import MOST_BLOCKS
+from kdsl.rewrites.gpu.nests import Nest
+
+_LEAST_DEPTH = 4
+_MOST_WASTE = 16  # elements of a tile for each one that the loops have
+_LONGEST_ACCURATE_SUM = 1024
+
+
+def tile_contraction(nest: Nest) -> Values | None:
+    b, loops = nest.b, [nest.loop]
+    while inner := sole_inner_loop(loops[-1], nest.aliasing):
+        loops.append(inner)
+    if (contraction := find_contraction(loops, nest.aliasing)) is None:
+        return None
+    may_round = not (nest.strict and is_float(contraction.depth.result_types[0]))
+    if nest.gpu.capability >= tile.LEAST_CAPABILITY and may_round:
+        contraction = as_tensor_product(contraction) or contraction
+    launches = tilings_for(contraction)[0 if nest.aliasing.disjoint else -1 :]  # the general version is seldom run
+    candidates = ((Plan(b, contraction, tiling, nest.gpu) for tiling in each) for each in launches)
+    best = [next((plan for plan in plans if plan.fits), None) for plans in candidates]
+    if best[-1] is None:
+        return None
+
+    def choose(plans: Sequence[Plan]) -> Values:
+        plan, *others = plans
+        suits = b.all([plan.is_aligned, b.op("sge", plan.tiles, plan.tiling.least_tiles)])
+        return b.if_(suits, lambda: launch_tiles(b, plan), lambda: choose(others) if others else ())
+
+    return b.if_(_pays(b, best[-1]), lambda: choose([plan for plan in best if plan]), nest.map)
+
+
+def _pays(b: Builder, plan: Plan) -> SSAValue:
+    """For the smallest tiling. Thin and tiny products are better off with a thread or a warp for each element."""
+    contraction, warps = plan.contraction, plan.tiling.warps
+    rows, columns, depth = (
+        extent(b, loop) for loop in (contraction.left.loop, contraction.right.loop, contraction.depth)
+    )
+    filled = b.mul(b.op("minsi", rows, warps.rows), b.op("minsi", columns, warps.columns))
+    tests = [b.op("sge", filled, warps.rows * warps.columns // _MOST_WASTE), b.op("sge", depth, _LEAST_DEPTH)]
+    tests += [b.op("sgt", plan.tiles, 0), b.op("sle", plan.tiles, MOST_BLOCKS)]
+    if kd.ACCURATE in contraction.depth.attributes:
+        tests.append(b.op("sle", plan.span, _LONGEST_ACCURATE_SUM))
+    return b.all(tests)
