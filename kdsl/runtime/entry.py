@@ -17,7 +17,7 @@ from kdsl.native.words import Struct, Word
 from kdsl.native.writer import Body, Function, write_module
 from kdsl.runtime import callbacks, objects
 from kdsl.runtime.callbacks import CALLBACKS, FAILURE_KEY, Callbacks
-from kdsl.runtime.launching import FREE_BLOCK, Launch, close_launch, free_block, open_launch
+from kdsl.runtime.launching import DROP_OWNER, Launch, close_launch, drop_owner, open_launch
 from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.matching import match
 from kdsl.runtime.objects import Bytes, List, MethodDefinition, Object, Tuple
@@ -37,7 +37,7 @@ class _LoadedEntry:
     def __init__(self) -> None:
         if object.__basicsize__ != ctypes.sizeof(Object):
             raise RuntimeError("kdsl needs a 64-bit CPython with the GIL, not a free-threaded or tracing build")
-        shared: dict[str, Body] = {FREE_BLOCK: free_block, **callbacks.exports()}
+        shared: dict[str, Body] = {DROP_OWNER: drop_owner, **callbacks.exports()}
         exports: dict[str, Body] = {**shared, _NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler}
         self._library = load(runtime_code("entry", lambda: write_module(exports)), objects.numpy_symbols())
         ctypes.PYFUNCTYPE(ctypes.c_void_p)(self._library.address(_INSTALL_HANDLER))()

@@ -15,7 +15,7 @@ DRIVER_FUNCTIONS = (
     *("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"),
     *("cuStreamIsCapturing", "cuMemAllocFromPoolAsync", "cuMemFreeAsync"),
 )
-FREE_BLOCK = "kdsl_free_block"
+DROP_OWNER = "kdsl_drop_owner"
 NOT_CAPTURABLE = 900  # CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 OWNER_ARRAY, OWNER_SHAPE, OWNER_DTYPE = range(3)
 """`Block.owner` is null for the pool's memory, and otherwise a reference to a tuple of these."""
@@ -39,6 +39,7 @@ class Launch(ctypes.Structure):
         ("makers", c_int64),  # by index in NAMES, what makes an array of a library from a shape; or null
         ("locate", c_int64),  # gives the address of such an array
         ("out_of_memory", c_int64),  # the class of the library's error
+        ("keep_for_graph", c_int64),  # takes a stream under capture, and an owner that is being freed; or null
         ("fail", c_int64),  # takes the name of a driver function and its status, and raises
         # The run's own:
         ("pushed", c_int64),
@@ -53,7 +54,7 @@ def open_launch(f: Function, address: Word, template: Word) -> None:
     f.call("memcpy", address, template, ctypes.sizeof(Launch))
     launch, answer = address.struct(Launch), f.allocate(8)
     context = launch.context.struct(DeviceContext)
-    context.allocate, context.free = f.address_of(_allocate), f.address_of(free_block)
+    context.allocate, context.free = f.address_of(_allocate), f.address_of(_free)
     f.return_if(_fails(f, launch, "cuCtxGetCurrent", answer), False)
     with f.if_(answer[0] != launch.cuda_context):
         f.return_if(_fails(f, launch, "cuCtxPushCurrent_v2", launch.cuda_context), False)
@@ -88,7 +89,7 @@ def close_launch(f: Function, address: Word) -> None:
     launch, earlier = address.struct(Launch), f.allocate(24)
     f.call("PyErr_Fetch", earlier, earlier + 8, earlier + 16)
     with f.if_(launch.context.struct(DeviceContext).workspace != 0):
-        f.call(free_block, address, launch.workspace)
+        f.call(_free, address, launch.workspace)
     with f.if_(launch.pushed):
         _fails(f, launch, "cuCtxPopCurrent_v2", f.allocate(8))
     with f.if_(earlier[0] != 0):
@@ -167,11 +168,25 @@ def _make_owner(f: Function, address: Word, block_address: Word, dtype: Word, nd
     f.return_(True)
 
 
-def free_block(f: Function, address: Word, block_address: Word) -> None:
-    """`DeviceContext.free`. For a block with an owner, it needs nothing of the launch."""
-    launch, block = address.struct(Launch), block_address.struct(Block)
+def _free(f: Function, address: Word, block_address: Word) -> None:
+    launch, block, capture = address.struct(Launch), block_address.struct(Block), f.allocate(4)
+    stream = launch.context.struct(DeviceContext).stream
     with f.if_(block.owner == 0):
-        _fails(f, launch, "cuMemFreeAsync", block.start, launch.context.struct(DeviceContext).stream)
+        _fails(f, launch, "cuMemFreeAsync", block.start, stream)
         f.return_()
+    with f.if_((launch.keep_for_graph != 0) & (block.returned == 0)):
+        known = _fails(f, launch, "cuStreamIsCapturing", stream, capture) == 0
+        with f.if_(known), f.if_(capture.cell(c_int32).value), _with_gil(f), f.if_(f.call("PyErr_Occurred") == 0):
+            arguments = launch.keep_for_graph, f.string("LO"), stream, block.owner
+            answer = f.call("PyObject_CallFunction", *arguments, fixed=2)
+            f.call("Py_DecRef", answer)
+            with f.if_(answer == 0):
+                f.call("PyErr_Clear")
+                _note(f, launch, "cuGraphRetainUserObject", _UNKNOWN_ERROR)
+    f.call(drop_owner, address, block_address)
+
+
+def drop_owner(f: Function, handle: Word, block_address: Word) -> None:
+    """A `DeviceContext.free` for blocks that all have an owner."""
     with _with_gil(f):
-        f.call("Py_DecRef", block.owner)
+        f.call("Py_DecRef", block_address.struct(Block).owner)

@@ -9,6 +9,7 @@ import itertools
 import re
 import sys
 import threading
+import weakref
 from collections import defaultdict, deque
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from typing import ClassVar
@@ -49,6 +50,7 @@ class FakeCuda:
         self.modules, self.blocks, self.mapped, self.events = {}, {}, {}, {}
         self.graphs = {}  # the work so far, by the stream that is being captured
         self._functions, self._shared_limits, self._stream_devices = {}, {}, {}
+        self._user_objects = {}
         self._queues = defaultdict(deque)
         self._handles = itertools.count(0x1000)
         self._library = {name: self._export(name) for name in driver.PROTOTYPES}
@@ -82,8 +84,8 @@ class FakeCuda:
         self._stream_devices[stream] = device
         return stream
 
-    def queue(self, stream):
-        if stream in self.graphs:
+    def queue(self, stream, captured=True):
+        if captured and stream in self.graphs:
             return self.graphs[stream]
         if stream == PER_THREAD_STREAM:
             return self._queues[self.device, (threading.get_ident(),)]
@@ -204,6 +206,19 @@ class FakeCuda:
 
     def _cuStreamIsCapturing(self, stream, status):
         c_int.from_address(status).value = stream in self.graphs
+
+    def _cuStreamGetCaptureInfo_v2(self, stream, status, number, graph, *dependencies):
+        assert stream in self.graphs
+        c_int.from_address(status).value, c_void_p.from_address(graph).value = 1, stream
+
+    def _cuUserObjectCreate(self, token, argument, destructor, references, flags):
+        assert (references, flags) == (1, 1)
+        handle = c_void_p.from_address(token).value = next(self._handles)
+        self._user_objects[handle] = functools.partial(ctypes.CFUNCTYPE(None, c_void_p)(destructor), argument)
+
+    def _cuGraphRetainUserObject(self, graph, token, references, flags):
+        assert (references, flags) == (1, 1)
+        weakref.finalize(self.graphs[graph], self._user_objects.pop(token)).atexit = False
 
     def _cuStreamSynchronize(self, stream):
         self.drain(stream)

@@ -20,11 +20,13 @@ _new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCa
 class _Memory:
     """As from either library's pool: once dropped, it goes to the next user of the stream that allocated it."""
 
-    def __init__(self, gpu, size, device, stream, error):
+    def __init__(self, gpu, size, device, stream, error, knows_graphs=False):
         if size > 1 << 30:
             raise error
         self.ptr, self.device_id = gpu.allocate(size, device).ctypes.data, device
-        weakref.finalize(self, gpu.queue(stream).append, lambda address=self.ptr: gpu.blocks.pop(address))
+        if not (knows_graphs and stream in gpu.graphs):
+            queue = gpu.queue(stream, captured=False)
+            weakref.finalize(self, queue.append, lambda address=self.ptr: gpu.blocks.pop(address))
 
 
 class _MemoryPointer:
@@ -137,7 +139,7 @@ def fake_torch(gpu):
     def empty(shape, dtype, device):
         dtype = np.dtype(dtype.removeprefix("torch."))
         size, stream = math.prod(shape) * dtype.itemsize, gpu.thread.torch_streams[device]
-        memory = _Memory(gpu, size, device, stream, OutOfMemoryError)
+        memory = _Memory(gpu, size, device, stream, OutOfMemoryError, knows_graphs=True)
         return TorchTensor(gpu, _elements(memory.ptr, shape, dtype, None, memory), device)
 
     @contextmanager

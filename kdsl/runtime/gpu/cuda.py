@@ -13,6 +13,7 @@ from kdsl.interface.abi import FETCHED_BYTES, OUT_OF_MEMORY, RECORD_BYTES
 from kdsl.interface.program import Binary
 from kdsl.native.machine import KNOWN_CAPABILITIES
 from kdsl.runtime.gpu.driver import Constant, Driver, PoolProperties, address_of, connect, device_context
+from kdsl.runtime.gpu.graphs import GraphKeeper
 from kdsl.runtime.gpu.libraries import Library
 from kdsl.runtime.gpu.modules import load_functions
 from kdsl.runtime.launching import DRIVER_FUNCTIONS, NOT_CAPTURABLE, Launch
@@ -51,7 +52,7 @@ class Gpu:
         self.arch = arch_for(10 * major + attribute(Constant.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
         self._shared_bytes = attribute(Constant.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device)
         self._context = driver.ask(c_void_p, "cuDevicePrimaryCtxRetain", device)
-        self._mailboxes = _Mailboxes(driver)
+        self._mailboxes, self._keeper = _Mailboxes(driver), GraphKeeper(driver)
         # Never unloaded: a graph may hold any function that was ever launched.
         self._functions: dict[str, ctypes.Array[c_void_p]] = {}
         with self.current():
@@ -91,6 +92,8 @@ class Gpu:
             objects.update(
                 makers=library.makers(self.index), locate=library.locate, out_of_memory=library.out_of_memory
             )
+        if library and not library.knows_graphs:
+            objects["keep_for_graph"] = self._keeper.keep
         if library and stream is None:
             objects["current_stream"] = library.current_stream
         launch = Launch(

@@ -23,6 +23,7 @@ class Constant(IntEnum):
     EVENT_DISABLE_TIMING = 2
     FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
     FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1
+    GRAPH_USER_OBJECT_MOVE = 1
     JIT_ERROR_LOG_BUFFER = 5
     JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
     MEM_ALLOCATION_TYPE_PINNED = 1
@@ -30,6 +31,7 @@ class Constant(IntEnum):
     MEMHOSTALLOC_DEVICEMAP = 2
     MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
     STREAM_CAPTURE_MODE_RELAXED = 2
+    USER_OBJECT_NO_DESTRUCTOR_SYNC = 1
 
 
 class PoolProperties(Structure):
@@ -65,6 +67,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuFuncGetAttribute": (c_void_p, c_int, c_void_p),
     "cuFuncSetAttribute": (c_void_p, c_int, c_int),
     "cuGetErrorName": (c_int, c_void_p),
+    "cuGraphRetainUserObject": (c_void_p, c_void_p, c_uint, c_uint),
     "cuInit": (c_uint,),
     "cuLaunchKernel": (c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p),
     "cuMemAllocFromPoolAsync": (c_void_p, c_size_t, c_void_p, c_void_p),
@@ -77,10 +80,12 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuMemsetD8Async": (c_uint64, c_ubyte, c_size_t, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
     "cuModuleLoadDataEx": (c_void_p, c_char_p, c_uint, c_void_p, c_void_p),
+    "cuStreamGetCaptureInfo_v2": (c_void_p,) * 6,
     "cuStreamIsCapturing": (c_void_p, c_void_p),
     "cuStreamSynchronize": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
     "cuThreadExchangeStreamCaptureMode": (c_void_p,),
+    "cuUserObjectCreate": (c_void_p, c_void_p, c_void_p, c_uint, c_uint),
 }
 PROTOTYPES = {name: CFUNCTYPE(c_int, *parameters) for name, parameters in _PARAMETERS.items()}
 

@@ -43,6 +43,8 @@ class Library:
     """From a device, which must be current, and a dtype: what makes an uninitialised array of a shape."""
     locate: Callable[[Any], int]
     out_of_memory: type[Exception]
+    knows_graphs: bool
+    """Whether memory that is freed during a capture stays the graph's."""
 
     def stream(self, device: int) -> int:
         stream = self.current_stream(device)
@@ -76,6 +78,7 @@ def _cupy(cupy: ModuleType) -> Library:
         maker=lambda device, dtype: functools.partial(cupy.ndarray, dtype=dtype),
         locate=attrgetter("data.ptr"),
         out_of_memory=MemoryError,
+        knows_graphs=False,
     )
 
 
@@ -111,6 +114,7 @@ def _torch(torch: ModuleType) -> Library:
         maker=maker,
         locate=torch.Tensor.data_ptr,
         out_of_memory=torch.cuda.OutOfMemoryError,
+        knows_graphs=True,
     )
 
 

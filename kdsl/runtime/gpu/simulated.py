@@ -14,7 +14,7 @@ from kdsl.runtime.gpu.device import ALLOCATION_ALIGNMENT, allocate_like
 from kdsl.runtime.gpu.driver import Result, address_of
 from kdsl.runtime.gpu.simulator import open_simulator
 from kdsl.runtime.gpu.simulator.device import SimulatedDevice
-from kdsl.runtime.launching import FREE_BLOCK
+from kdsl.runtime.launching import DROP_OWNER
 
 _ALLOCATE = CFUNCTYPE(c_int, c_void_p, c_void_p, c_int64, c_int64, c_void_p)
 
@@ -32,7 +32,7 @@ class SimulatedCall:
         workspace = allocate_like(self.allocate, binary.workspace_bytes, 0) if binary.workspace_bytes else 0
         context = device.context(ctypes.addressof(self._hold((c_void_p * len(functions))(*functions))), workspace)
         context.allocate = address_of(self._hold(_ALLOCATE(self._allocate_block)))
-        context.free = runtime_symbols()[FREE_BLOCK]
+        context.free = runtime_symbols()[DROP_OWNER]
         context.shared_bytes = device.shared_bytes
         if binary.waits:
             context.record = allocate_like(self.allocate, RECORD_BYTES, 0)

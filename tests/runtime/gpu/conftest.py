@@ -1,5 +1,6 @@
 """`library` is CuPy or PyTorch, as a stand-in or on a GPU, behind the few things that the tests do with one."""
 
+from collections import deque
 from contextlib import contextmanager
 
 import pytest
@@ -32,7 +33,7 @@ class StandIn:
 
     def capture(self, function):
         stream = self._streams()[0] = self._gpu.new_stream()
-        graph = self._gpu.graphs[stream] = []
+        graph = self._gpu.graphs[stream] = deque()
         try:
             function()
         finally:

@@ -24,6 +24,9 @@ C_TYPES = {
     "CUdevice_attribute": ctypes.c_int,
     "CUevent": ctypes.c_void_p,
     "CUfunction_attribute": ctypes.c_int,
+    "CUgraph": ctypes.c_void_p,
+    "CUhostFn": ctypes.c_void_p,
+    "CUuserObject": ctypes.c_void_p,
     "CUmemoryPool": ctypes.c_void_p,
     "CUmemPool_attribute": ctypes.c_int,
     "int": ctypes.c_int,
@@ -46,7 +49,10 @@ def header():
 def test_prototypes_are_the_headers(header, symbol):
     name = symbol.removesuffix("_v2")
     renamed = re.search(rf"#define {name} +(?:__CUDA_API_PTSZ\()?(\w+)", header)
-    assert symbol == (renamed[1] if renamed else name)
+    if renamed and renamed[1].endswith("_v3"):  # which drivers for CUDA 12.0 lack
+        name = symbol
+    else:
+        assert symbol == (renamed[1] if renamed else name)
     parameters = re.search(rf"CUresult CUDAAPI {name}\(([^)]*)\);", header)[1].split(",")
     declared = [
         ctypes.c_void_p if "*" in parameter else C_TYPES[parameter.strip().rpartition(" ")[0]]

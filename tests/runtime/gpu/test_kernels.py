@@ -5,7 +5,12 @@ import pytest
 from fake_libraries import CupyArray, TorchTensor
 
 import kdsl
+from kdsl.dialects import kd
+from kdsl.dialects.builder import Builder
+from kdsl.dialects.structure import replace
 from kdsl.interface.dtypes import dtype_named
+from kdsl.lowering import pipeline
+from kdsl.rewrites.gpu.grids import launch_grid
 
 
 def scale(a, x, out):
@@ -51,6 +56,27 @@ def test_a_complex_device_array_that_is_aligned_only_to_its_parts(gpu):
     kdsl.kernel(scale)(1j, CupyArray(x), CupyArray(x))
     gpu.drain(0)
     assert list(x) == [-2 + 1j, -4 + 3j, -6 + 5j]
+
+
+def test_shared_memory_up_to_the_devices_limit(device_target, monkeypatch):
+    def lower(function, *_):
+        (loop,) = [op for op in function.walk() if isinstance(op, kd.ParallelOp)]
+        b, (a, _, out) = Builder.before(loop), function.args
+        (length,) = b.shape(out)
+
+        def body(grid):
+            shared, last = grid.shared(np.dtype(float), [length]), grid.b.sub(length, 1)
+            grid.b.store(a, shared, [last])
+            grid.b.store(grid.b.load(shared, [last]), out, [last])
+
+        launch_grid(b, 1, 1, body)
+        replace(loop)
+
+    monkeypatch.setattr(pipeline, "map_to_grids", lower)
+    kernel = kdsl.kernel(scale, target=device_target, cache=False)
+    assert kernel(2.0, np.ones(1), np.zeros(8000))[-1] == 2
+    with pytest.raises(RuntimeError, match=r"needs 800000 bytes of shared memory, and this GPU has \d+"):
+        kernel(2.0, np.ones(1), np.zeros(100_000))
 
 
 def test_a_launch_that_the_driver_refuses(gpu):

@@ -1,6 +1,7 @@
 """Kernels on the arrays of CuPy and PyTorch: the stand-ins, and the real ones where there is a GPU."""
 
 import gc
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,6 +37,12 @@ def gather_and_sum(x, indices):
 def parts(x):
     new = x + 1
     return new[1:], new, new, x[::2], x, new[:0]
+
+
+def iterated(x, count):
+    for _ in range(count):
+        x = x[::-1] + 1
+    return x
 
 
 def sized(x, n):
@@ -113,6 +120,29 @@ def test_a_graph_replays_with_its_temporaries(library, warm):
         library.fill(x, value)
         replay()
         assert library.get(out).tolist() == [2 * value] * 99 + [-1]
+
+
+def test_a_graph_keeps_the_arrays_that_might_have_been_returned(gpu):
+    kernel, x, results = kdsl.kernel(iterated), CupyArray(gpu.array(np.zeros(9))), []
+    stream = gpu.thread.cupy_streams[0] = gpu.new_stream()
+    for _ in range(3):
+        gpu.graphs[stream] = deque()
+        results[:] = [kernel(x, 4)]
+        graph = gpu.graphs.pop(stream)
+        gpu.queue(stream).extend(graph)
+        gpu.drain(stream)
+        assert results[0].elements.tolist() == [4] * 9
+        del graph
+        assert len(gpu.blocks) <= 6  # no earlier graph's
+
+
+def test_a_graph_returns_arrays(library):
+    kernel, x, results = kdsl.kernel(iterated), library.put(np.zeros(100)), []
+    replay = library.capture(lambda: results.append(kernel(x, 3)))
+    for value in (1, 2):
+        library.fill(x, value)
+        replay()
+        assert (library.get(results[0]) == value + 3).all()
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
