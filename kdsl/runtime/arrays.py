@@ -12,6 +12,7 @@ from kdsl.interface.dtypes import NAMES, dtype_named, is_supported
 from kdsl.interface.program import Layout
 from kdsl.interface.signature import MAX_EXTENT, ArraySpec
 from kdsl.runtime.dlpack import view_on_host
+from kdsl.runtime.libraries import is_cupy
 from kdsl.runtime.objects import ARRAY_WRITEABLE
 
 SHORT_EXTENTS = range(2, 5)
@@ -61,7 +62,7 @@ def accept_array(name: str, value: Any) -> Array | None:
     if hasattr(value, "is_neg") and value.is_neg():  # PyTorch exports such a tensor with the wrong sign
         raise TypeError(f"{name} is negated lazily: pass its .resolve_neg()")
     try:
-        if value.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
+        if is_cupy(value) or value.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
             from kdsl.runtime import gpu
 
             view: Any = gpu.describe(value)

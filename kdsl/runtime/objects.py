@@ -79,6 +79,12 @@ class Dtype(ctypes.Structure):
     )
 
 
+class CupyOffsets(ctypes.Structure):
+    """In bytes: of the fields of CuPy's array, and then of those of its `MemoryPointer`."""
+
+    _fields_ = tuple((name, c_int64) for name in ("dtype", "shape", "strides", "pointer", "data", "device"))
+
+
 @functools.cache
 def numpy_symbols() -> dict[str, int]:
     """From the table of NumPy's C API."""

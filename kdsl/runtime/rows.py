@@ -18,7 +18,7 @@ from kdsl.runtime.arrays import Array, address_alignment, short_extent
 from kdsl.runtime.conversion import DeviceConverter
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.entry import new_entry
-from kdsl.runtime.gpu.libraries import library_of
+from kdsl.runtime.gpu.libraries import Library, library_of
 from kdsl.runtime.gpu.routes import Route
 from kdsl.runtime.objects import ARRAY_WRITEABLE, ATTRIBUTE_WORDS
 from kdsl.runtime.parameters import Parameters
@@ -196,11 +196,8 @@ class _RowWriter:
         position, dtype, ndim = len(self.step_of_position), array.spec.dtype, array.spec.ndim
         layout = self._version.layouts[position]
         flag_mask = ARRAY_WRITEABLE if position in self._version.program.written else 0
-        check, reading = Check.ARRAY, {"dtype_class": self._keep(type(example.dtype))}
-        if library := library_of(example):
-            check, reading = Check.DESCRIBED, {"predicate": self._keep(library.describe), "expected": self._keep(dtype)}
-            if library.reader:
-                check, reading = Check.EXCHANGED, {"predicate": library.reader}
+        library = library_of(example)
+        check, reading = self._reading(library, example.dtype if library is None else dtype)
         device = (DeviceType.CUDA, self._route.device) if self._route else (DeviceType.CPU, 0)
         self.add_packed(
             source,
@@ -224,6 +221,16 @@ class _RowWriter:
         for objection in library.objections(dtype) if library else ():
             asked = Source(Fetch.CALL, self._keep(objection), parent=self.step_of_position[position])
             self.add(asked, Check.IDENTICAL, expected=id(False))
+
+    def _reading(self, library: Library | None, dtype: np.dtype[Any]) -> tuple[Check, dict[str, int]]:
+        """The quickest way to read an array, and the fields of a step that it needs."""
+        if library is None:
+            return Check.ARRAY, {"dtype_class": self._keep(type(dtype))}
+        if library.reader:
+            return Check.EXCHANGED, {"predicate": library.reader}
+        if library.offsets:
+            return Check.CUPY, {"predicate": self._keep_all([library.offsets]), "expected": self._keep(dtype)}
+        return Check.DESCRIBED, {"predicate": self._keep(library.describe), "expected": self._keep(dtype)}
 
     def expect_read(self, read: Read) -> None:
         holder, name = read.holder, self._keep(sys.intern(read.name))

@@ -38,10 +38,11 @@ class Check(IntEnum):
     # These fill `Step.position` of the packed call.
     ARRAY = 5
     DESCRIBED = 6  # an array on a GPU, for which `predicate` is `Library.describe`, and `expected` the dtype
-    EXCHANGED = 7  # an array on a GPU, for which `predicate` is `Library.reader`
-    INTEGER = 8  # a Python bool or int, which may be the address of a DLTensor
-    NUMBER = 9  # a Python float or a NumPy scalar
-    HALF = 10  # a float16 or bfloat16 scalar
+    CUPY = 7  # the same, but `predicate` points to `CupyOffsets`
+    EXCHANGED = 8  # an array on a GPU, for which `predicate` is `Library.reader`
+    INTEGER = 9  # a Python bool or int, which may be the address of a DLTensor
+    NUMBER = 10  # a Python float or a NumPy scalar
+    HALF = 11  # a float16 or bfloat16 scalar
 
 
 class Step(ctypes.Structure):

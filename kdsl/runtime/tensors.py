@@ -7,7 +7,7 @@ from kdsl.interface.signature import MAX_EXTENT
 from kdsl.native.words import Struct, Word
 from kdsl.native.writer import Function
 from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS
-from kdsl.runtime.objects import PY_EQ, Dtype, NdArray, Object, Tuple
+from kdsl.runtime.objects import PY_EQ, CupyOffsets, Dtype, NdArray, Object, Tuple
 from kdsl.runtime.table import Check, Step
 
 _SWAPPED = ord(">")
@@ -29,6 +29,8 @@ def match_array(f: Function, step_address: Word, array: Word, tensor_address: Wo
         holds = f.call(_read_description, step_address, description, tensor_address)
         f.call("Py_DecRef", description)
         f.return_if(holds == 0, False)
+    with f.if_(step.check == Check.CUPY):
+        _read_cupy(f, step, array, tensor)
     with f.if_(step.check == Check.EXCHANGED):
         _read_exchanged(f, step, array, tensor)
     _match_layout(f, step, tensor)
@@ -36,7 +38,7 @@ def match_array(f: Function, step_address: Word, array: Word, tensor_address: Wo
 
 
 def _read_ndarray(f: Function, step: Struct, array: Struct, tensor: Struct) -> None:
-    """Like the next two, it leaves the strides in bytes, or returns False."""
+    """Like the next three, it leaves the strides in bytes, or returns False."""
     dtype = array.dtype.struct(Dtype)
     f.return_if((dtype.header.struct(Object).type != step.dtype_class) | (dtype.byte_order == _SWAPPED), False)
     f.return_if((array.ndim != tensor.ndim) | (array.flags & step.flag_mask != step.flags), False)
@@ -49,13 +51,28 @@ def _read_description(f: Function, step_address: Word, description: Word, tensor
     step, tensor = step_address.struct(Step), tensor_address.struct(DLTensor)
     address, device, shape, strides, dtype = (description.struct(Tuple).items[index] for index in range(5))
     f.return_if(f.call("PyLong_AsLongLong", device) != tensor.device_id, False)
-    f.return_if(f.call("PyObject_RichCompareBool", dtype, step.expected, PY_EQ, returns=ctypes.c_int32) != 1, False)
+    _require_dtype(f, step, dtype)
     f.return_if(shape.struct(Tuple).length != tensor.ndim, False)
     tensor.data = f.call("PyLong_AsLongLong", address)
     with f.range(tensor.ndim) as axis:
         tensor.shape[axis] = f.call("PyLong_AsLongLong", shape.struct(Tuple).items[axis])
         tensor.strides[axis] = f.call("PyLong_AsLongLong", strides.struct(Tuple).items[axis])
     f.return_(True)
+
+
+def _read_cupy(f: Function, step: Struct, array: Word, tensor: Struct) -> None:
+    offsets = step.predicate.struct(CupyOffsets)
+    shape, strides, pointer = array + offsets.shape, array + offsets.strides, (array + offsets.pointer)[0]
+    _require_dtype(f, step, (array + offsets.dtype)[0])
+    f.return_if((shape[1] - shape[0] != tensor.ndim * 8) | (pointer == f.extern("_Py_NoneStruct")), False)
+    f.return_if((pointer + offsets.device).cell(ctypes.c_int32).value != tensor.device_id, False)
+    tensor.data = (pointer + offsets.data)[0]
+    with f.range(tensor.ndim) as axis:
+        tensor.shape[axis], tensor.strides[axis] = shape[0][axis], strides[0][axis]
+
+
+def _require_dtype(f: Function, step: Struct, dtype: Word) -> None:
+    f.return_if(f.call("PyObject_RichCompareBool", dtype, step.expected, PY_EQ, returns=ctypes.c_int32) != 1, False)
 
 
 def _read_exchanged(f: Function, step: Struct, array: Word, tensor: Struct) -> None:

@@ -13,7 +13,9 @@ import numpy as np
 from kdsl.interface.dtypes import NAMES, dtype_named
 from kdsl.runtime.dlpack import tensor_reader
 from kdsl.runtime.gpu.driver import STREAM_LEGACY, unavailable
+from kdsl.runtime.gpu.probing import cupy_offsets
 from kdsl.runtime.libraries import is_cupy, is_torch
+from kdsl.runtime.objects import CupyOffsets
 from kdsl.runtime.placement import Placement
 
 _K = TypeVar("_K")
@@ -36,6 +38,8 @@ class Library:
     """An array's address, device, shape, strides in bytes, and NumPy dtype."""
     reader: int
     """A quicker way, or null: DLPack's `dltensor_from_py_object_no_sync`."""
+    offsets: CupyOffsets | None
+    """Another."""
     objections: Callable[[np.dtype[Any]], tuple[Callable[[Any], bool], ...]]
     """For a dtype, the tests that give False for an array whose memory holds all that it means."""
     current_stream: Callable[[int], Any]
@@ -73,6 +77,7 @@ def _cupy(cupy: ModuleType) -> Library:
     return Library(
         describe=attrgetter("data.ptr", "data.device_id", "shape", "strides", "dtype"),
         reader=0,
+        offsets=cupy_offsets(cupy),
         objections=lambda dtype: (),
         current_stream=cupy.cuda.get_current_stream,
         maker=lambda device, dtype: functools.partial(cupy.ndarray, dtype=dtype),
@@ -108,6 +113,7 @@ def _torch(torch: ModuleType) -> Library:
     return Library(
         describe=describe,
         reader=tensor_reader(torch.Tensor),
+        offsets=None,
         objections=objections,
         # The private one is what PyTorch's own generated code calls, and makes no Stream object.
         current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", current_stream),

@@ -1,6 +1,8 @@
 """Kernels on the arrays of CuPy and PyTorch: the stand-ins, and the real ones where there is a GPU."""
 
 import gc
+import itertools
+import sys
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +12,7 @@ from fake_libraries import CupyArray, DLPackArray, TorchTensor
 
 import kdsl
 from kdsl.runtime.dispatch import Dispatcher
+from kdsl.runtime.gpu.libraries import library_of
 
 
 def scale(a, x, out):
@@ -159,6 +162,22 @@ def test_too_large_a_result_is_a_memory_error(library):
         with pytest.raises(MemoryError, match=rf"shape \({2**40},\)"):
             kernel(x, 2**40)
     assert library.get(kernel(x, 2)).tolist() == [0, 0]
+
+
+def test_real_cupy_arrays_are_read_from_their_fields(request, monkeypatch, python_calls):
+    cupy, gpu = pytest.importorskip("cupy"), request.getfixturevalue("gpu")
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", sys.modules["cupy"].cuda.get_current_stream)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    kernel, gpu.capabilities = kdsl.kernel(scale), [90, 90]
+    for device, dtype, part in itertools.product((0, 1), ("f4", "f8"), (np.s_[:], np.s_[3:], np.s_[::-2], np.s_[1::3])):
+        x = gpu.array(np.arange(9, dtype=dtype), device)
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(x.ctypes.data, x.nbytes, None, device), 0)
+        array, expected = cupy.ndarray(x.shape, dtype, memory)[part], x.copy()
+        expected[part] *= 2
+        kernel(2.0, array, array)
+        gpu.drain_all()
+        assert x.tolist() == expected.tolist()
+    assert library_of(array).offsets and len(python_calls) == 8
 
 
 def test_a_native_launch_neither_waits_nor_copies(gpu):
