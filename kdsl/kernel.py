@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from kdsl import pickling
 from kdsl.cache.program import CachedProgram, Traced
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 
     from kdsl.compiler.lowered import Lowered
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 class _Keywords(TypedDict, total=False):
     target: Target | None
@@ -33,7 +30,7 @@ class _Keywords(TypedDict, total=False):
     cache: bool
 
 
-class Kernel(Generic[P, R]):
+class Kernel[**P, R]:
     """A function that is compiled when it is first called with each kind of arguments."""
 
     # As a slot, `__call__` is the instance's own native entry, with no Python frame in between.
@@ -147,11 +144,11 @@ def _program(function: FunctionType, options: Options, signature: Signature) -> 
 
 
 @overload
-def kernel(function: Callable[P, R], /, **options: Unpack[_Keywords]) -> Kernel[P, R]: ...
+def kernel[**P, R](function: Callable[P, R], /, **options: Unpack[_Keywords]) -> Kernel[P, R]: ...
 @overload
-def kernel(**options: Unpack[_Keywords]) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+def kernel[**P, R](**options: Unpack[_Keywords]) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
 def kernel(function: Any = None, /, **options: Unpack[_Keywords]) -> Any:
-    """Compile a function of loops over arrays. Use it bare, or with options.
+    """Compile a function of loops and array expressions. Use it bare, or with options.
 
     target:   "cpu", "cuda" or "sim"; by default it follows the arguments.
     rewrites: xDSL patterns and passes to run on the `traced` IR.

@@ -6,7 +6,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from kdsl.cache.packages import is_users
-from kdsl.language.sources import Source, code_digest, nested_codes, source_of
+from kdsl.language.sources import Source, code_digest, nested_codes, signature_of, source_of
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     CellType: ("cell_contents",),
@@ -28,8 +28,10 @@ def look_up(module_name: str, path: str) -> Any:
 
 def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
-    for name in ("__module__", "__doc__", "__annotations__", "__defaults__", "__kwdefaults__"):
+    for name in ("__module__", "__doc__", "__defaults__", "__kwdefaults__"):
         setattr(copy, name, getattr(function, name))
+    declared = signature_of(function).parameters.values()
+    copy.__annotations__ = {each.name: each.annotation for each in declared if each.annotation is not each.empty}
     copy.__qualname__ = qualified_name
     return copy
 

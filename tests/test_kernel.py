@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 from processes import run_python
-from xdsl.transforms.dead_code_elimination import DeadCodeElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeEliminationPass
 
 import kdsl
 
@@ -28,8 +28,8 @@ def double(n):
         ({"schedule": print}, "not supported yet"),
         ({"strcit": True}, "no option 'strcit'.*strict"),
         ({"checks": "no"}, "checks is True or False"),
-        ({"rewrites": DeadCodeElimination()}, "rewrites is a list"),
-        ({"rewrites": [DeadCodeElimination]}, r"write `DeadCodeElimination\(\)`"),
+        ({"rewrites": DeadCodeEliminationPass()}, "rewrites is a list"),
+        ({"rewrites": [DeadCodeEliminationPass]}, r"write `DeadCodeEliminationPass\(\)`"),
         ({"rewrites": [print]}, "RewritePattern or ModulePass"),
     ],
 )

@@ -3,11 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
-Monomial: TypeAlias = tuple[SSAValue, ...]
+type Monomial = tuple[SSAValue, ...]
 
 
 class Polynomial:

@@ -5,7 +5,6 @@ bounds (a counter's range, the arms of a `min`, an enclosing test), until number
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TypeAlias
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, OpResult, SSAValue
@@ -17,8 +16,8 @@ from kdsl.dialects.opcodes import definition, integer_of
 from kdsl.dialects.structure import Loop, loop_counted_by, sources, yielded
 from kdsl.dialects.types import bit_width
 
-Claims: TypeAlias = list[Polynomial]
-Given: TypeAlias = Callable[[SSAValue], bool]
+type Claims = list[Polynomial]
+type Given = Callable[[SSAValue], bool]
 
 _STEPS = 300  # for one claim
 _MOST_TERMS = 24

@@ -124,7 +124,7 @@ def is_complex_product(loop: Loop, position: int) -> bool:
     return len(parts) == 2 and opcodes >= _PRODUCT_OPCODES
 
 
-def _passed_on(use: Use) -> Sequence[SSAValue] | None:
+def _passed_on(use: Use[SSAValue]) -> Sequence[SSAValue] | None:
     """Where control flow hands the used value; None if the use looks at it."""
     op, index = use.operation, use.index
     if opcode_of(op) == "select":

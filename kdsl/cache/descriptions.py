@@ -18,6 +18,7 @@ LEFT_OUT = frozenset(
         # Of classes: notes that hold addresses or any type at all, and what Python fills in as it goes.
         *("__abstractmethods__", "__annotations__", "__doc__", "__orig_bases__", "__parameters__", "__slotnames__"),
         *("__static_attributes__", "__type_params__", "_abc_impl", "_value2member_map_"),
+        *("__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"),
         # Ways into a namespace that pass by the record of reads.
         *("__builtins__", "__dict__", "__globals__", "__subclasses__"),
     }

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from llvmlite import ir
 from xdsl.dialects import gpu
@@ -38,10 +37,9 @@ GLOBAL_POINTER, SHARED_POINTER = ir.PointerType(addrspace=1), ir.PointerType(add
 SHARED_BUFFER = "_shared"  # no function's name starts with an underscore
 _SHARED_ALIGNMENT = 128  # one row of banks
 _REGISTERS = {gpu.ThreadIdOp: "tid", gpu.BlockIdOp: "ctaid", gpu.BlockDimOp: "ntid", gpu.GridDimOp: "nctaid"}
-_T = TypeVar("_T")
 
 
-def parameter_order(types: Sequence[Attribute], parts: Sequence[_T]) -> list[_T]:
+def parameter_order[T](types: Sequence[Attribute], parts: Sequence[T]) -> list[T]:
     """Addresses and scalars come first, in the function's order; then each array's shape and strides."""
     firsts, start = set(), 0
     for type in types:

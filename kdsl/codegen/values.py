@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from xdsl.dialects.builtin import IndexType
@@ -11,7 +11,7 @@ from xdsl.ir import Attribute
 from kdsl.dialects.packed import PointerType
 from kdsl.dialects.types import ArrayType, bit_width, element_of, is_float, lanes_of
 
-Native: TypeAlias = Any  # llvmlite has no type annotations
+type Native = Any  # llvmlite has no type annotations
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = ir.PointerType()
 

@@ -48,7 +48,7 @@ class ReduceOp(IRDLOperation):
     body = region_def("single_block")
     combiner = region_def("single_block")
 
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    irdl_options = (AttrSizedOperandSegments(),)
     traits = traits_def(RecursiveMemoryEffect())
     assembly_format = (
         "`(` $shape `)` `from` `(` $initial `)` `:` functional-type($initial, $totals)"

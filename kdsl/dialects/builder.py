@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from xdsl.dialects import arith, scf
@@ -30,8 +30,8 @@ from kdsl.dialects.opcodes import COMPARISONS, integer_of, spelling
 from kdsl.dialects.structure import Loop, counter
 from kdsl.dialects.types import ArrayType, array_type, dtype_of, element_of, is_float, lanes_of, text_attr, with_lanes
 
-Operand: TypeAlias = SSAValue | int | float
-Values: TypeAlias = Sequence[SSAValue]
+type Operand = SSAValue | int | float
+type Values = Sequence[SSAValue]
 _Op = TypeVar("_Op", bound=Operation)
 
 

@@ -113,7 +113,7 @@ class StridedOp(IRDLOperation):
     strides = var_operand_def(i64)
     result = result_def(ArrayType)
 
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    irdl_options = (AttrSizedOperandSegments(),)
     traits = traits_def(Pure())
     assembly_format = (
         "$array `[` $indices `]` `shape` `(` $shape `)` `strides` `(` $strides `)` attr-dict"

@@ -35,6 +35,6 @@ def refusal(op: Operation, message: str) -> CompileError:
 
 
 def suggest_name(value: SSAValue, name: str | None) -> None:
-    if name and value.name_hint is None:
+    if name and not value.name_hint:
         # The printer tells equal hints apart with `_1`, `_2`, ..., so no hint may end that way.
-        value.name_hint = re.sub(r"_+(?=\d+$)", "", identifier(name))
+        value.name_hint = re.sub(r"_(?=[\d_]*\d$)", "", identifier(name))

@@ -32,7 +32,7 @@ class ClaimOp(IRDLOperation):
     loop = prop_def(IntegerAttr[I64])  # a number of its own
     loop_location = prop_def(Attribute)
 
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    irdl_options = (AttrSizedOperandSegments(),)
 
 
 SIM = Dialect("sim", [ClaimOp])

@@ -1,18 +1,17 @@
 """Reading the nesting of the IR: loops, terminators, and what a region takes from around it."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from kdsl.dialects import kd
 
-Loop: TypeAlias = scf.ForOp | kd.ParallelOp
+Loop = scf.ForOp | kd.ParallelOp
 """A counted loop. Its step is a positive constant, and 1 until it is scheduled."""
-AnyLoop: TypeAlias = Loop | scf.WhileOp
-Access: TypeAlias = kd.LoadOp | kd.Write
-Failing: TypeAlias = kd.IndexOp | kd.CheckOp
+AnyLoop = Loop | scf.WhileOp
+Access = kd.LoadOp | kd.Write
+Failing = kd.IndexOp | kd.CheckOp
 
 
 def counter(loop: Loop) -> BlockArgument:

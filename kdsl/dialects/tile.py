@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, VectorType, f32,
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     AttrSizedOperandSegments,
+    BaseAttr,
     IRDLOperation,
     VarConstraint,
-    base,
     irdl_op_definition,
     operand_def,
     prop_def,
@@ -42,7 +42,7 @@ class MmaOp(WarpOp):
     """
 
     name = "tile.mma"
-    T: ClassVar = VarConstraint("T", base(VectorType))
+    T: ClassVar = VarConstraint("T", BaseAttr(VectorType))
     sums = operand_def(T)
     factors = var_operand_def(i32)
     left = prop_def(StringAttr)
@@ -94,7 +94,7 @@ class CopyAsyncOp(IRDLOperation):
     target_indices = var_operand_def(i64)
     present = operand_def(i1)
 
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    irdl_options = (AttrSizedOperandSegments(),)
     assembly_format = (
         "$source `[` $source_indices `]` `to` $target `[` $target_indices `]` `if` $present attr-dict"
         " `:` type($source) `->` type($target)"

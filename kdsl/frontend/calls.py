@@ -35,6 +35,7 @@ from kdsl.frontend.ufuncs import apply_ufunc, is_pure_ufunc
 from kdsl.frontend.values import Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
 from kdsl.interface.signature import Shell
 from kdsl.language.errors import CompileError
+from kdsl.language.sources import signature_of
 from kdsl.library.replacements import ARRAY_FUNCTIONS, ELEMENTWISE, REPLACEMENTS, UFUNC_METHODS
 
 MAX_CALL_DEPTH = 64
@@ -68,9 +69,9 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
             return call(t, function.__func__, (t.outside.adopt(function.__self__, "self"), *args), kwargs)
         case functools.partial():
             early, keywords = t.outside.adopt(function.args, "args"), t.outside.adopt(function.keywords, "keywords")
-            return call(t, function.func, (*early, *args), {**keywords, **kwargs})
+            return call(t, function.func, _joined(early, args), {**keywords, **kwargs})
     if function is functools.partial and args:
-        return Intrinsic(lambda t, /, *later, **more: t.call(*args, *later, **{**kwargs, **more}))
+        return Intrinsic(lambda t, /, *later, **more: t.call(*_joined(args, later), **{**kwargs, **more}))
     if function is dataclasses.replace:
         return _call_intrinsic(t, "replace", replace_fields, args, kwargs)
     if (result := _call_known_function(t, function, args, kwargs)) is not NOT_EVALUATED:
@@ -102,8 +103,17 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
     )
 
 
+def _joined(early: Arguments, later: Arguments) -> Arguments:
+    """The arguments of a `functools.partial`, whose placeholders take the first of the later ones."""
+    holes = [at for at, value in enumerate(early) if value is getattr(functools, "Placeholder", NOT_EVALUATED)]
+    if len(later) < len(holes):
+        raise CompileError(f"TypeError: missing positional arguments in 'partial' call; expected at least {len(holes)}")
+    filled = dict(zip(holes, later, strict=False))
+    return (*(filled.get(at, value) for at, value in enumerate(early)), *later[len(holes) :])
+
+
 def call_function(t: Trace, function: FunctionType, args: Arguments, kwargs: Keywords) -> Value:
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = signature_of(function)
     if not is_fixed(function.__module__ or ""):
         t.outside.watch(function, "__code__")
         if function.__defaults__ or function.__kwdefaults__:
@@ -248,7 +258,7 @@ def _call_builtin_method(t: Trace, method: BuiltinMethodType, args: Arguments, k
 
 
 def _construct(t: Trace, kind: type, args: Arguments, kwargs: Keywords) -> Value:
-    fields = _bind(kind.__name__, _with_adopted_defaults(t, inspect.signature(kind)), args, kwargs)
+    fields = _bind(kind.__name__, _with_adopted_defaults(t, signature_of(kind)), args, kwargs)
     if not dataclasses.is_dataclass(kind):
         if "_fields" not in vars(next(base for base in kind.__mro__ if "__new__" in vars(base))):
             raise CompileError(f"`{kind.__name__}` has its own `__new__`, which a kernel cannot follow.")

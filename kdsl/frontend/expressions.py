@@ -257,9 +257,10 @@ class Expressions:
 
             return Stream(0, len(states), nth, unrolled=True, once=t.path)
         if isinstance(node, ast.DictComp):
-            entries = [inner._dictionary(node, [node.key], [node.value]) for _ in bindings]
+            key, value = (None, node.key) if node.value is None else (node.key, node.value)  # `{**each for ...}`
+            entries = [inner._dictionary(node, [key], [value]) for _ in bindings]
             return t.fresh({key: value for entry in entries for key, value in entry.items()})
-        items = [inner.evaluate(node.elt) for _ in bindings]
+        items = [item for _ in bindings for item in inner._spread([node.elt])]
         return t.fresh(items) if isinstance(node, ast.ListComp) else frozenset(self._known(node, items, "The items"))
 
     def _bindings(self, generators: Sequence[ast.comprehension], stream: Stream) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects import scf
@@ -55,9 +54,9 @@ class _Optional:
     form: "Form"
 
 
-Form: TypeAlias = Constant | ScalarSpec | _Arrays | _Fields | _Optional | Unusable
+type Form = Constant | ScalarSpec | _Arrays | _Fields | _Optional | Unusable
 """A `Constant` is the same on every path, and so takes no IR value."""
-Variables: TypeAlias = dict[str, Value]
+type Variables = dict[str, Value]
 NOTHING: Form = Constant(UNREAD)
 
 

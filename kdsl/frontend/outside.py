@@ -1,6 +1,7 @@
 """What a trace takes from outside its arguments. Each read is recorded, so that a change to it is noticed."""
 
 import operator
+import types
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ from kdsl.interface.program import ABSENT, FixedRead, Read, Snapshot
 from kdsl.interface.signature import take_apart
 
 _FIXED_PACKAGES = frozenset({"builtins", "kdsl", "math", "numba", "numpy", "operator", "scipy"})
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)
 
 
 def is_fixed(module_name: str) -> bool:
@@ -32,6 +34,8 @@ class Outside:
     def watch(self, holder: Any, name: str) -> Any:
         """A dict's item, which may be ABSENT, or another object's attribute."""
         value = holder.get(name, ABSENT) if isinstance(holder, dict) else getattr(holder, name)
+        if type(value) is _LAZY_IMPORT:
+            value = holder[name] = value.resolve()  # as the interpreter does when it first reads the name
         self._reads[id(holder), name] = Read(holder, name, value)
         return value
 

@@ -6,12 +6,11 @@ import ast
 import functools
 import warnings
 from types import CodeType, FunctionType
-from typing import TypeAlias
 
 from kdsl.language.errors import CompileError, SourcePosition
 from kdsl.language.sources import code_digest, nested_codes, source_of
 
-Definition: TypeAlias = ast.FunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.Lambda
 _CHARACTERS_BEFORE = "characters_before"  # set on the nodes of lines that are not ASCII, since `ast` counts bytes
 
 

@@ -1,6 +1,5 @@
 """Traces a function for one signature."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -48,6 +47,7 @@ from kdsl.interface.signature import (
     take_apart,
 )
 from kdsl.language.errors import CompileError, SourcePosition
+from kdsl.language.sources import signature_of
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def trace_kernel(
     t, code = Trace(calls.call, spec_of, checks=checks), function.__code__
     start = (SourcePosition(code.co_filename, code.co_firstlineno, 1),)
     parameters: list[Parameter] = []
-    names = inspect.signature(function, follow_wrapped=False).parameters
+    names = signature_of(function).parameters
     named = list(zip(names, signature, strict=True))
     # All declared parameters come first: a compile-time argument may hold arrays, which are captured.
     arguments = iter([_parameter(t, name, spec, parameters) for pair in named for name, spec in _named_leaves(*pair)])

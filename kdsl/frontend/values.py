@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -13,7 +13,7 @@ from kdsl.interface.dtypes import is_supported, part_of
 from kdsl.interface.signature import ScalarSpec, take_apart
 from kdsl.language.errors import CompileError
 
-Value: TypeAlias = Any
+type Value = Any
 
 _PYTHON_NUMBERS: dict[type, ScalarSpec] = {
     kind: ScalarSpec(np.dtype(kind), python=True) for kind in (bool, int, float, complex)
@@ -41,7 +41,7 @@ class Scalar(Symbolic):
         return [self.value] if self.imag is None else [self.value, self.imag]
 
 
-Indices: TypeAlias = Sequence[SSAValue]
+type Indices = Sequence[SSAValue]
 
 
 class View(NamedTuple):

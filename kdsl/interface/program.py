@@ -4,12 +4,12 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol
 
 from kdsl.interface.signature import Signature, Spec
 
-Target: TypeAlias = Literal["cpu", "cuda", "sim"]
-Axis: TypeAlias = tuple[int, int]
+Target = Literal["cpu", "cuda", "sim"]
+type Axis = tuple[int, int]
 """The position of an array in the packed call, and one of its axes."""
 ABSENT = object()
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from types import MethodType
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _T = TypeVar("_T")
 STATIC = "kdsl.Static"
-Static: TypeAlias = Annotated[_T, STATIC]
+Static = Annotated[_T, STATIC]
 """Annotates a parameter whose value is fixed at compile time."""
 
 COMPLEX_PARTS = ("real", "imag")
@@ -117,8 +117,8 @@ class Record:
     fields: tuple["Spec", ...]
 
 
-Spec: TypeAlias = ArraySpec | ScalarSpec | Constant | Argument | ArrayResult | Record
-Signature: TypeAlias = tuple[Spec, ...]
+type Spec = ArraySpec | ScalarSpec | Constant | Argument | ArrayResult | Record
+type Signature = tuple[Spec, ...]
 """One spec for each parameter, in order, with defaults applied. `*args` is a tuple and `**kwargs` a dict."""
 
 

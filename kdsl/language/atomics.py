@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from kdsl.language.arrays import Array, stored
 
-Index: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
+type Index = SupportsIndex | tuple[SupportsIndex, ...]
 _LADDER = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}  # bfloat16 is of kind "V"
 
 

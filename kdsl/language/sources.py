@@ -1,14 +1,17 @@
 """Keeps the text that functions were imported from, so that editing a file changes no kernel."""
 
+import contextlib
 import hashlib
+import inspect
 import linecache
 import os
+import sys
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipimport import zipimporter
 
 _IMPORTED_AT = time.time()
@@ -79,11 +82,23 @@ def _constant(value: object) -> str:
     return hex(value) if type(value) is int else repr(value)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its own, not that of what it wraps. Annotations may name what exists only for a type checker."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=False, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=False)
+
+
 def _read(function: FunctionType) -> Source:
     file, names = function.__code__.co_filename, function.__globals__
     is_module = file == names.get("__file__")
     linecache.checkcache(file)
     lines = linecache.getlines(file, names if is_module else None)
-    # "<string>" is the name of `python -c`, whose text Python 3.13 keeps, but also of all that `exec` is given.
+    if not lines and file.startswith("<"):
+        with contextlib.suppress(OSError):  # the REPL and `python -c` keep their text by code object
+            lines = inspect.findsource(function.__code__)[0]
+    # "<string>" is the name of `python -c`, but also of all that `exec` is given.
     unaltered = file == "<string>" or (is_module and type(names.get("__loader__")) in (SourceFileLoader, zipimporter))
     return Source(lines, trusted=not unaltered and not changed_since_import(file))

@@ -42,7 +42,7 @@ def nextafter(x: Float, towards: Float) -> Float:
     if x < towards or x > towards:
         return np.copysign(_step(x, True), towards) if x == 0 else _step(x, (x < towards) == (x > 0))
     if x == towards:
-        return x if type(x) is np.float16 else towards  # NumPy's float16 keeps the sign of its zero
+        return towards
     return x + towards
 
 

@@ -71,7 +71,7 @@ def _count_iterations(loop: scf.WhileOp) -> None:
     blocks = [region.detach_block(0) for region in loop.regions]
     for block in blocks:
         end = terminator(block)
-        end.operands = [*end.operands, Builder.before(end).add(block.insert_arg(i64, len(block.args)), 1)]
+        end.set_operands([*end.operands, Builder.before(end).add(block.insert_arg(i64, len(block.args)), 1)])
     b = Builder.before(loop)
     counted = b.create(scf.WhileOp, [*loop.operands, b.constant(0)], [*loop.result_types, i64], blocks)
     counted.attributes.update(loop.attributes)

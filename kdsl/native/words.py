@@ -4,7 +4,7 @@ Memory is described with ctypes: a narrower field is widened when it is read, an
 """
 
 import ctypes
-from typing import Any, Literal, TypeAlias, Union
+from typing import Any, Literal
 
 from llvmlite import ir
 
@@ -12,9 +12,9 @@ WORD = ir.IntType(64)
 _BIT = ir.IntType(1)
 _SIGNED = (ctypes.c_int8, ctypes.c_int16, ctypes.c_int32, ctypes.c_int64)
 
-CType: TypeAlias = Any
-Operand: TypeAlias = Union["Word", int]
-Ordering: TypeAlias = Literal["monotonic", "acquire", "release", "seq_cst"]
+type CType = Any
+type Operand = "Word" | int
+type Ordering = Literal["monotonic", "acquire", "release", "seq_cst"]
 
 
 def as_ir(operand: Operand) -> ir.Value:

@@ -14,14 +14,13 @@ Every parameter and result is a word. That suits any C prototype of pointers and
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeAlias
 
 from llvmlite import ir
 
 from kdsl.native.machine import host_machine
 from kdsl.native.words import WORD, Cell, CType, Operand, Word, as_ir, ir_type, widen
 
-Body: TypeAlias = Callable[..., None]
+type Body = Callable[..., None]
 """Takes a `Function` and a `Word` for each parameter. Where it ends without `return_`, the result is 0."""
 
 _BYTE = ir.IntType(8)

@@ -68,7 +68,7 @@ def lengthen(nest: Sequence[kd.ParallelOp], grain: int) -> None:
         parts = b.op("maxsi", b.ceil_div(length, size), 1)
         _cut(outer, inner, parts, size, length)
         length = b.mul(counts[level], parts)
-        outer.operands = [b.constant(0), length, *outer.operands[2:]]
+        outer.set_operands([b.constant(0), length, *outer.operands[2:]])
 
 
 def _cut(outer: kd.ParallelOp, inner: kd.ParallelOp, parts: SSAValue, size: SSAValue, length: SSAValue) -> None:
@@ -80,4 +80,4 @@ def _cut(outer: kd.ParallelOp, inner: kd.ParallelOp, parts: SSAValue, size: SSAV
     for use in uses:
         use.operation.operands[use.index] = original
     stop = b.op("minsi", b.add(start, size), length)
-    inner.operands = [b.add(inner.lb, start), b.add(inner.lb, stop), *inner.operands[2:]]
+    inner.set_operands([b.add(inner.lb, start), b.add(inner.lb, stop), *inner.operands[2:]])

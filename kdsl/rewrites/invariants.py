@@ -172,4 +172,4 @@ def _enclose(loop: Loop, condition: SSAValue) -> None:
         old.replace_all_uses_with(new)
     end = terminator(branch.true_region.block)
     Builder.before(end).insert(loop)
-    end.operands = loop.results
+    end.set_operands(loop.results)

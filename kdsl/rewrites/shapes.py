@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
 
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import i1
@@ -17,7 +16,7 @@ from kdsl.dialects.structure import defined_in, replace, sources
 from kdsl.interface.program import Layout
 from kdsl.rewrites.checks import WIDE, FromArguments, evaluate
 
-Measure: TypeAlias = tuple[SSAValue, type[kd.AxisQuery], int]
+type Measure = tuple[SSAValue, type[kd.AxisQuery], int]
 """An extent or a stride of an array."""
 
 

@@ -60,7 +60,7 @@ def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[
 
     def run(first: SSAValue, last: SSAValue, size: SSAValue | int, initial: Values = ()) -> Values:
         stop = b.op("minsi", b.mul(last, size), b.trip_count(lower, upper))
-        loop.operands = [b.add(lower, b.mul(first, size)), b.add(lower, stop), loop.step, *initial]
+        loop.set_operands([b.add(lower, b.mul(first, size)), b.add(lower, stop), loop.step, *initial])
         b.insert(loop)
         return loop.results
 

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Scalar(NamedTuple):
         return number.item() if self.spec.python else number
 
 
-Leaf: TypeAlias = Array | Scalar
+type Leaf = Array | Scalar
 
 
 def flatten(parameters: Sequence[Parameter], values: Sequence[Any]) -> tuple[Signature, list[Leaf]]:

@@ -1,4 +1,4 @@
-"""How CPython 3.11 to 3.13 and NumPy 2 lay out the objects that the native entry reads, on 64-bit machines."""
+"""How CPython and NumPy 2 lay out the objects that the native entry reads, on 64-bit machines."""
 
 import ctypes
 import functools
@@ -38,7 +38,12 @@ class Number(ctypes.Structure):
 
 
 class Tuple(ctypes.Structure):
-    _fields_ = (("header", Object), ("length", c_int64), ("items", c_void_p * 0))
+    _fields_ = (
+        ("header", Object),
+        ("length", c_int64),
+        ("rest", c_uint8 * (tuple.__basicsize__ - ctypes.sizeof(Object) - 8)),  # such as its hash
+        ("items", c_void_p * 0),
+    )
 
 
 class List(ctypes.Structure):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kdsl.interface.program import Read
 from kdsl.interface.signature import STATIC
+from kdsl.language.sources import signature_of
 
 _DEFINING_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__")
 
@@ -23,7 +24,7 @@ class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
         # Reloading a module in IPython replaces these on the function that exists.
         self.reads = tuple(Read(function, name, getattr(function, name)) for name in _DEFINING_ATTRIBUTES)
-        declared = inspect.signature(function, follow_wrapped=False).parameters.values()
+        declared = signature_of(function).parameters.values()
         self.each = tuple(
             Parameter(
                 item.name,

@@ -5,7 +5,7 @@ import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _PYTHON_RESULTS = {"b": Make.BOOL, "i": Make.INT, "f": Make.FLOAT}
 # Constants of these types may be equal without being the same object.
 _COMPARED_BY_VALUE = (tuple, float, complex, np.generic, np.dtype, bytes, range, slice, types.MethodType)
 
-TableRow: TypeAlias = tuple[bytes, list[object]]
+type TableRow = tuple[bytes, list[object]]
 
 
 class Source(NamedTuple):

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from processes import run_python
 
 import kdsl
 
@@ -124,5 +125,29 @@ def test_the_command_line_and_stdin(from_stdin):
     script = KERNEL + "try:\n    print(f(1))\nexcept kdsl.CompileError as error:\n    print(error.message[:21])"
     arguments, given = (["-"], script) if from_stdin else (["-c", script], None)
     done = subprocess.run([sys.executable, *arguments], input=given, capture_output=True, text=True, check=True)
-    is_kept = sys.version_info >= (3, 13) and not from_stdin
-    assert done.stdout.strip() == ("2" if is_kept else "Python kept no source")
+    assert done.stdout.strip() == ("Python kept no source" if from_stdin else "2")
+
+
+def test_recent_syntax():
+    program = """
+        lazy import numpy as np
+        import dataclasses, functools, pickle, cloudpickle, kdsl
+
+        @dataclasses.dataclass
+        class Pair:
+            low: Missing
+            high: float
+
+        def minus(a: Missing, b):
+            return a - b
+
+        @kdsl.kernel
+        def f(x: Missing, n: kdsl.Static[Missing]) -> Missing:
+            rows = [*(x + k, k) for k in range(n)]
+            merged = {**{name: x} for name in "ab"}
+            less_one = functools.partial(minus, functools.Placeholder, 1)
+            return np.sqrt(sum(rows)), merged["b"], less_one(Pair(x, x).low)
+
+        print(f(3.0, 2) == f.py_func(3.0, 2) == pickle.loads(cloudpickle.dumps(f))(3.0, 2))
+    """
+    assert run_python(program) == "True"

@@ -40,7 +40,7 @@ def test_a_pass_runs_too():
 
         def apply(self, ctx, module):
             (add,) = (op for op in module.walk() if isinstance(op, arith.AddfOp))
-            add.operands = [add.rhs, add.rhs]
+            add.set_operands([add.rhs, add.rhs])
 
     x = whole(3)
     grow.with_options(rewrites=[Swap()])(x)

@@ -1,14 +1,14 @@
 """What the functions share: the two binary formats, polynomials, and exact work on exponents."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdsl.language.primitives import fma
 
-Float: TypeAlias = Any  # np.float32 or np.float64
-Bits: TypeAlias = Any  # the unsigned integer of the same size
-ByType: TypeAlias = dict[type, Any]
+type Float = Any  # np.float32 or np.float64
+type Bits = Any  # the unsigned integer of the same size
+type ByType = dict[type, Any]
 
 
 class Format(NamedTuple):

@@ -76,7 +76,7 @@ def _split(columns: scf.ForOp, rows: scf.ForOp) -> None:
         part = copier.get(rows.results[0]).owner
         assert isinstance(part, scf.ForOp)
         part.attributes.pop(kd.ACCURATE, None)
-        part.operands = [*part.operands[:3], *(each.start(Builder.before(part)) for each in combiners)]
+        part.set_operands([*part.operands[:3], *(each.start(Builder.before(part)) for each in combiners)])
         for reduction, value, total in zip(reductions_of(rows), part.results, totals, strict=True):
             assert reduction is not None
             b.create(kd.UpdateOp, [value, total, column], combiner=reduction.combiner)

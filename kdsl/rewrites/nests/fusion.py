@@ -138,5 +138,5 @@ def _shrink(
     for access in accesses:
         indices = list(access.indices)
         indices[axis : axis + 1] = [Builder.before(access).sub(indices[axis], tile[0])] if tile else []
-        access.operands = [*([] if isinstance(access, kd.LoadOp) else [access.value]), new, *indices]
+        access.set_operands([*([] if isinstance(access, kd.LoadOp) else [access.value]), new, *indices])
     erase(old)

@@ -98,7 +98,7 @@ def _transpose(array: SSAValue, order: Sequence[int]) -> None:
     for user in [use.operation for use in array.uses]:
         if isinstance(user, Access):
             indices = [*(user.indices[axis] for axis in order), *user.indices[len(order) :]]
-            user.operands = [*([] if isinstance(user, kd.LoadOp) else [user.value]), new, *indices]
+            user.set_operands([*([] if isinstance(user, kd.LoadOp) else [user.value]), new, *indices])
         else:
             first = [b.constant(0)] * array_type(array).index_count
             strides = [b.stride(new, order.index(axis)) for axis in range(len(order))]

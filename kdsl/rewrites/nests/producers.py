@@ -198,4 +198,4 @@ def _settle_rounding(op: array.ComputeOp) -> None:
     erase_unused(op)
     end = terminator(op.body.block)
     b = Builder.before(end)
-    end.operands = [b.op("rounded", value) if is_float(value.type) else value for value in end.operands]
+    end.set_operands([b.op("rounded", value) if is_float(value.type) else value for value in end.operands])

@@ -73,8 +73,8 @@ def tile(group: Group, prover: Prover, size_for: Callable[[Builder, SSAValue], S
         bounds.extend([first := b.add(lower, start), b.add(first, b.op("minsi", size, b.sub(count, start)))])
         remaining = iter(values)
         for nest, loop in zip(group, rows, strict=True):
-            nest.operands = [*nest.operands[:3], *(next(remaining) for _ in nest.iter_args)]
-            loop.operands = [*bounds, *loop.operands[2:]]
+            nest.set_operands([*nest.operands[:3], *(next(remaining) for _ in nest.iter_args)])
+            loop.set_operands([*bounds, *loop.operands[2:]])
             loop.attributes[IN_TILE] = UnitAttr()
             b.insert(nest)
         return [result for nest in group for result in nest.results]

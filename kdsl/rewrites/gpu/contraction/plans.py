@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
@@ -20,7 +20,7 @@ from kdsl.rewrites.gpu.contraction.staging import Layout
 from kdsl.rewrites.gpu.contraction.tiles import quotient, remainder
 from kdsl.rewrites.gpu.contraction.tilings import Tiling
 
-Shapes: TypeAlias = Sequence[tuple[np.dtype[Any], Sequence[int]]]
+type Shapes = Sequence[tuple[np.dtype[Any], Sequence[int]]]
 _REGISTER_FILE, _MOST_REGISTERS, _OTHER_REGISTERS = 1 << 16, 255, 36
 _LONGEST_RUN = 8
 _BAND_PADDING = 8
