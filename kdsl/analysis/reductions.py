@@ -10,7 +10,7 @@ from xdsl.ir import Operation, OpResult, SSAValue, Use
 from kdsl.analysis.memory import written_in
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import CASTS, constant_of, definition, is_arithmetic, opcode_of
-from kdsl.dialects.structure import Access, Loop, carried, passed_on, sources, terminator, yielded
+from kdsl.dialects.structure import Access, Loop, carried, enclosing, passed_on, sources, terminator, yielded
 from kdsl.dialects.types import ArrayType, array_type, is_float, is_half
 
 _SYMMETRIC = "addi addf muli mulf andi ori xori minsi maxsi minui maxui minimumf maximumf minnumf maxnumf"
@@ -116,6 +116,8 @@ def is_complex_product(loop: Loop, position: int) -> bool:
     while pending:
         for use in pending.pop().uses:
             opcodes.add(opcode := opcode_of(use.operation))
+            if opcode == "f.une" or any(kd.RARELY in op.attributes for op in enclosing(use.operation)):
+                continue  # Python's own product looks for NaN, to recover an infinity
             following = use.operation.results if opcode in _PRODUCT_OPCODES else _passed_on(use)
             if following is None:
                 return False

@@ -1,5 +1,6 @@
 """Says what one object is, as plain data in which the objects that it holds stand as numbers."""
 
+import builtins
 import collections
 import dataclasses
 import functools
@@ -181,11 +182,11 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     types.GenericAlias: ("__origin__", "__args__"),
     **dict.fromkeys(_DESCRIPTORS, ("__objclass__", "__name__")),
 }
+_MAPPINGS = (dict, getattr(builtins, "frozendict", dict), collections.OrderedDict, types.MappingProxyType)
 _STATES: dict[type, Callable[[Any, Numbering], object]] = {
     **{base: _items(base) for base in (tuple, list, set, frozenset)},
-    **{
-        base: functools.partial(_mapping, base=base) for base in (dict, collections.OrderedDict, types.MappingProxyType)
-    },
+    **{base: functools.partial(_mapping, base=base) for base in _MAPPINGS},
+    getattr(builtins, "sentinel", types.NoneType): lambda value, _: (value.__module__, value.__name__),
     types.FunctionType: _function,
     types.CellType: _cell,
     types.BuiltinFunctionType: _builtin,

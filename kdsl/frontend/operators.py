@@ -36,6 +36,7 @@ from kdsl.interface.dtypes import kind_of
 from kdsl.interface.signature import take_apart
 from kdsl.language.errors import CompileError
 from kdsl.library.builtins import COMPARISONS, true_divide
+from kdsl.library.complex_numbers import REAL_ON_THE_LEFT, REAL_ON_THE_RIGHT
 
 
 class Operator(NamedTuple):
@@ -166,6 +167,10 @@ def _on_python_numbers(t: Trace, entry: Operator, operands: Sequence[Value]) -> 
         return Scalar(compare(t, name, *operands), BOOL)
     types = {required_type(operand) for operand in operands}
     type = FLOAT if FLOAT in types else BOOL if types == {BOOL} and name in _BITWISE else INT
+    if COMPLEX in types and len(types) > 1 and name in REAL_ON_THE_LEFT:
+        reals = [required_type(operand) != COMPLEX for operand in operands]
+        numbers = (as_type(t, x, FLOAT if is_real else COMPLEX) for x, is_real in zip(operands, reals, strict=True))
+        return t.call((REAL_ON_THE_LEFT if reals[0] else REAL_ON_THE_RIGHT)[name], *numbers)
     if COMPLEX in types:
         type = COMPLEX
     elif name == "pow" and is_known(operands[1]) and operands[1] < 0:

@@ -98,7 +98,7 @@ def _read(function: FunctionType) -> Source:
     lines = linecache.getlines(file, names if is_module else None)
     if not lines and file.startswith("<"):
         with contextlib.suppress(OSError):  # the REPL and `python -c` keep their text by code object
-            lines = inspect.findsource(function.__code__)[0]
+            lines = inspect.findsource(function)[0]
     # "<string>" is the name of `python -c`, but also of all that `exec` is given.
     unaltered = file == "<string>" or (is_module and type(names.get("__loader__")) in (SourceFileLoader, zipimporter))
     return Source(lines, trusted=not unaltered and not changed_since_import(file))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdsl.language.primitives import complex_of
+from kdsl.language.primitives import complex_of, rarely
 
 Complex = Any
 
@@ -30,9 +30,57 @@ def _divide(z: Complex, w: Complex) -> Complex:
     return complex_of(real * scale, imag * scale) if w != 0 else complex_of(z.real / abs(w.real), z.imag / abs(w.real))
 
 
+def _is_lost(z: Complex) -> Any:
+    return (z.real != z.real) & (z.imag != z.imag)
+
+
+def _direction(z: Complex) -> Complex:
+    """Of a number with an infinite part."""
+    return complex_of(*[np.copysign(1.0 if np.isinf(part) else 0.0, part) for part in (z.real, z.imag)])
+
+
+def _without_nan(z: Complex) -> Complex:
+    return complex_of(*[np.copysign(0.0, part) if part != part else part for part in (z.real, z.imag)])
+
+
+def _scaled(z: Complex, factor: Any) -> Complex:
+    return complex_of(z.real * factor, z.imag * factor)
+
+
+def _multiply_as_python(z: Complex, w: Complex) -> Complex:
+    """As in C, a product with an infinite factor is infinite, even where both its parts come out as NaN."""
+    product = _multiply(z, w)
+    if rarely(_is_lost(product)):
+        overflows = sum([int(np.isinf(x * y)) for x in (z.real, z.imag) for y in (w.real, w.imag)]) > 0
+        if np.isinf(z) | np.isinf(w) | overflows:
+            factors = [_direction(each) if np.isinf(each) else _without_nan(each) for each in (z, w)]
+            product = _scaled(_multiply(*factors), np.inf)
+    return product
+
+
 def _divide_as_python(z: Complex, w: Complex) -> Complex:
     real, imag, denominator = _smith(z, w)
-    return complex_of(real / denominator, imag / denominator) if w != 0 else _divide(z, w)
+    quotient = complex_of(real / denominator, imag / denominator) if w != 0 else _divide(z, w)
+    if rarely(_is_lost(quotient)):
+        if np.isinf(z) & np.isfinite(w):
+            quotient = _scaled(_multiply(_direction(z), w.conjugate()), np.inf)
+        elif np.isinf(w) & np.isfinite(z):
+            quotient = _scaled(_multiply(z, _direction(w).conjugate()), 0.0)
+    return quotient
+
+
+def _divide_real(x: float, w: complex) -> complex:
+    if abs(w.real) >= abs(w.imag):
+        ratio = w.imag / w.real
+        denominator = w.real + w.imag * ratio
+        quotient = complex(x / denominator, -x * ratio / denominator)
+    else:
+        ratio = w.real / w.imag
+        denominator = w.real * ratio + w.imag
+        quotient = complex(x * ratio / denominator, -x / denominator)
+    if rarely(_is_lost(quotient) & np.isfinite(x) & np.isinf(w)):
+        quotient = complex(_scaled(_scaled(_direction(w).conjugate(), x), 0.0))
+    return quotient if w != 0 else complex(x / abs(w.real), np.nan)
 
 
 def _reciprocal(z: Complex) -> Complex:
@@ -111,5 +159,22 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "isinf": lambda z: np.isinf(z.real) | np.isinf(z.imag),
     "isfinite": lambda z: np.isfinite(z.real) & np.isfinite(z.imag),
 }
-PYTHONS_OWN: dict[str, Callable[..., Any]] = {"divide": _divide_as_python, "power": _power_as_python}
+REAL_ON_THE_RIGHT: dict[str, Callable[[complex, float], complex]] = {
+    "add": lambda z, x: complex(z.real + x, z.imag),
+    "sub": lambda z, x: complex(z.real - x, z.imag),
+    "mul": lambda z, x: complex(z.real * x, z.imag * x),
+    "truediv": lambda z, x: complex(z.real / x, z.imag / x),
+}
+REAL_ON_THE_LEFT: dict[str, Callable[[float, complex], complex]] = {
+    "add": lambda x, z: complex(x + z.real, z.imag),
+    "sub": lambda x, z: complex(x - z.real, -z.imag),
+    "mul": lambda x, z: complex(x * z.real, x * z.imag),
+    "truediv": _divide_real,
+}
+"""Python does not make a real operand complex first, so it adds no zero, and multiplies no infinity by one."""
+PYTHONS_OWN: dict[str, Callable[..., Any]] = {
+    "multiply": _multiply_as_python,
+    "divide": _divide_as_python,
+    "power": _power_as_python,
+}
 """Where Python's `complex` rounds differently from NumPy's."""

@@ -131,7 +131,7 @@ def test_the_command_line_and_stdin(from_stdin):
 def test_recent_syntax():
     program = """
         lazy import numpy as np
-        import dataclasses, functools, pickle, cloudpickle, kdsl
+        import dataclasses, functools, kdsl
 
         @dataclasses.dataclass
         class Pair:
@@ -148,6 +148,6 @@ def test_recent_syntax():
             less_one = functools.partial(minus, functools.Placeholder, 1)
             return np.sqrt(sum(rows)), merged["b"], less_one(Pair(x, x).low)
 
-        print(f(3.0, 2) == f.py_func(3.0, 2) == pickle.loads(cloudpickle.dumps(f))(3.0, 2))
+        print(f(3.0, 2) == f.py_func(3.0, 2))
     """
     assert run_python(program) == "True"

@@ -140,7 +140,7 @@ def test_python_numbers(kinds):
     sweep([OPERATORS, MODULES], kinds, leave_out=set() if kinds[-1] is float else ELEMENTARY)
 
 
-@each((complex,), (complex, complex))
+@each((complex,), (complex, complex), (complex, float), (float, complex))
 def test_python_complex_numbers(kinds):
     sweep([OPERATORS, COMPLEX_MODULE], kinds)
 

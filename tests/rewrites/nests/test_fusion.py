@@ -14,7 +14,7 @@ X = whole(37, 45)
 def allocations(function, *arguments, **where):
     """The ranks of the arrays that the fast version makes."""
     text = fast_ir(function, *arguments, **where)
-    return sorted(int(rank) for rank in re.findall(r"kd\.alloc.*!kd\.array<\w+, (\d)", text))
+    return sorted(int(rank) for rank in re.findall(r"kd\.alloc.*<\w+, (\d)", text))
 
 
 def nests(function, *arguments):
