@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from xdsl.dialects import func, scf
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
-from kdsl.dialects import kd, launch, simd
+from kdsl.dialects import device, kd, launch, simd
 from kdsl.dialects.array import Iterating
 from kdsl.dialects.functions import DISJOINT
 from kdsl.dialects.opcodes import is_arithmetic
@@ -18,7 +18,7 @@ _WRITES = (kd.Write, simd.StoreOp)
 _STRUCTURE = (AnyLoop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, func.ReturnOp, launch.TasksOp, launch.GridOp)
 _VIEWS = (kd.ViewOp, kd.StridedOp)
 Allocation = kd.AllocOp | kd.ScratchOp
-_KNOWN = (Access, Failing, simd.LoadOp, simd.StoreOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
+_KNOWN = (Access, Failing, simd.LoadOp, simd.StoreOp, device.LoadOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
 
 
 def roots_of(array: SSAValue) -> Roots:

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
-from xdsl.dialects import gpu
-from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects import gpu, scf
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr
 from xdsl.ir import Attribute, Block
 
 from kdsl.codegen import memory
@@ -53,6 +53,11 @@ def can_fail(function: gpu.FuncOp) -> bool:
     return any(isinstance(op, Failing) for op in function.walk())
 
 
+def read_only_arrays(function: gpu.FuncOp) -> Sequence[int]:
+    positions = function.attributes.get(launch.READ_ONLY)
+    return positions.get_values() if isinstance(positions, DenseArrayBase) else ()
+
+
 def emit_device(
     functions: Sequence[gpu.FuncOp], sites: ErrorSites, kind: "Callable[..., DeviceEmitter] | None" = None
 ) -> str:
@@ -66,6 +71,8 @@ def emit_device(
         kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), function.sym_name.data)
         kernel.calling_convention = "ptx_kernel"
         _bound_launches(kernel, function)
+        for at in read_only_arrays(function):  # their loads then take the read-only cache, and may pass stores
+            kernel.args[at].add_attribute("noalias")
         emitter = (kind or DeviceEmitter)(kernel, sites, kernel.args[-1] if can_fail(function) else None)
         arguments = dict(zip(order, kernel.args, strict=False))
         emitter.emit_block(block, [from_stored(emitter.b, arguments[at], type) for at, type in enumerate(types)])
@@ -99,6 +106,17 @@ class DeviceEmitter(TileEmitter, AtomicEmitter):
 
     def leave_with_error(self) -> None:
         self.b.ret_void()
+
+    @emits(scf.ForOp)
+    def _rolled_for(self, op: scf.ForOp) -> Parts:
+        first_new = len(self.b.function.blocks)
+        results: Parts = self._for(op)
+        if device.ROLLED in op.attributes:  # LLVM hands this on to ptxas, which would unroll it
+            module, counter = self.b.module, self.b.function.blocks[first_new].instructions[0]
+            loop = module.add_metadata([str(len(module.metadata))])
+            loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+            counter.incomings[-1][1].terminator.set_metadata("llvm.loop", loop)
+        return results
 
     @emits(*_REGISTERS)
     def _register(self, op: gpu.ThreadIdOp) -> Native:

@@ -10,6 +10,8 @@ from kdsl.dialects.types import ArrayType
 
 WARP_SIZE = 32
 VECTOR_BYTES = 16
+ROLLED = "device.rolled"
+"""An attribute of a loop that has as many copies of its body as are worth their registers."""
 
 
 @irdl_op_definition

@@ -18,6 +18,8 @@ from kdsl.dialects.types import ArrayType
 
 RESIDENT_BLOCKS = "launch.resident_blocks"
 """An attribute of a `gpu.func`, from its `launch.grid`."""
+READ_ONLY = "launch.read_only"
+"""An attribute of a `gpu.func`: the positions of the arrays whose memory nothing changes while it runs."""
 
 
 @irdl_op_definition

@@ -47,7 +47,7 @@ def place_allocations(function: func.FuncOp, *, on_gpu: bool) -> None:
             scratch.name_hint = op.result.name_hint
             replace(op, [scratch])
     for loop in [op for op in function.walk(region_first=True) if isinstance(op, AnyLoop)]:
-        if not isinstance(loop, kd.ParallelOp) or _parallel_loops_around(loop):
+        if not isinstance(loop, kd.ParallelOp):  # at any depth, its iterations may go to different threads
             _hoist(loop)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, func, gpu
-from xdsl.dialects.builtin import IndexType, ModuleOp, StringAttr, SymbolRefAttr, i32, i64
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, ModuleOp, StringAttr, SymbolRefAttr, i32, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from kdsl.analysis.memory import Aliasing, written_in
 from kdsl.dialects import device, launch
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
@@ -74,6 +75,10 @@ def _outline_grid(op: launch.GridOp, host: func.FuncOp, name: str) -> gpu.FuncOp
     _add_roll_calls(block)
     function = gpu.FuncOp(name, (block.arg_types, ()), Region(block), kernel=True, known_block_size=(size, 1, 1))
     function.location = op.location
+    aliasing, written = Aliasing(host), written_in(op)
+    arrays = [(at, value) for at, value in enumerate(parameters) if isinstance(value.type, ArrayType)]
+    read_only = [at for at, array in arrays if not aliasing.overlaps_any(array, written)]
+    function.attributes[launch.READ_ONLY] = DenseArrayBase.from_list(i64, read_only)
     if op.resident_blocks.value.data:
         function.attributes[launch.RESIDENT_BLOCKS] = op.resident_blocks
     b = Builder.before(op)
@@ -84,7 +89,7 @@ def _outline_grid(op: launch.GridOp, host: func.FuncOp, name: str) -> gpu.FuncOp
         [op.blocks, *ones],
         [b.constant(size), *ones],
         kernelOperands=parameters,
-        dynamicSharedMemorySize=b.op("trunci", op.shared_bytes, to=i32),
+        dynamicSharedMemorySize=b.op("trunci", b.op("minsi", op.shared_bytes, (1 << 32) - 1), to=i32),
     )
     call.location = op.location
     b.insert(call)

@@ -20,6 +20,10 @@ class Combiner:
         pairs = zip(reductions_of(loop), loop.iter_args, strict=True)
         return [Combiner(_required(reduction), initial) for reduction, initial in pairs]
 
+    @property
+    def is_idempotent(self) -> bool:
+        return self._reduction.identity is None
+
     def start(self, b: Builder) -> SSAValue:
         identity = self._reduction.identity
         return self._initial if identity is None else b.constant(identity, self._initial.type)

@@ -1,0 +1,153 @@
+"""Shares a band's iterations out among threads, each of which takes several at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from kdsl.analysis.costs import op_cost, usual_ops
+from kdsl.dialects import kd
+from kdsl.dialects.builder import Builder, Operand, Values
+from kdsl.dialects.copier import Copier
+from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.structure import AnyLoop, blocks_of
+from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.gpu.bands import Band
+from kdsl.rewrites.gpu.indices import Unraveller, shifted_left, shifted_right, take_turns
+from kdsl.rewrites.gpu.lockstep import DeviceCopier, Lockstep, Overrides
+from kdsl.rewrites.gpu.scopes import Scope
+from kdsl.rewrites.gpu.vectors import Vectors
+
+_COPIES_BY_COST = ((16, 8.0), (8, 24.0), (4, 60.0))  # a costlier body hides the wait for memory by itself
+_SCALARS_IN_FLIGHT = 4
+
+
+@dataclass(frozen=True)
+class Workers:
+    """2^group_bits groups of 2^lane_bits neighbouring threads. Groups that would have no work need not exist.
+
+    Without `group_bits` there are as many groups as it takes.
+    """
+
+    group: SSAValue
+    group_bits: Operand | None
+    lane: SSAValue
+    lane_bits: Operand
+
+
+@dataclass(frozen=True)
+class Stage:
+    """At each step a thread takes `pieces` of `width` neighbours each, or one iteration in each of several `rows`."""
+
+    width: int = 1
+    pieces: int = 1
+    rows: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.width * self.pieces * self.rows
+
+
+def most_copies(ops: Sequence[Operation]) -> int:
+    """How many iterations are worth running side by side."""
+    if any(isinstance(inner, AnyLoop | kd.AllocOp | kd.ScratchOp) for op in ops for inner in op.walk()):
+        return 1
+    inside = (
+        inner for op in ops for block in blocks_of(op)[kd.RARELY in op.attributes :] for inner in usual_ops(block)
+    )
+    cost = sum(map(op_cost, (*ops, *inside)))
+    return next((copies for copies, limit in _COPIES_BY_COST if cost <= limit), 1)
+
+
+class Sweep:
+    """Is made on the host. Each stage takes as much as it can of what the earlier ones left."""
+
+    def __init__(self, scope: Scope, band: Band, *, pieces: int = 1, rows: int = 1) -> None:
+        b, copies = scope.b, most_copies(band.ops)
+        self.band, self._b, self._scope = band, b, scope
+        lanes, most = band.lanes[band.fastest], copies if rows == 1 else 1
+        self.vectors = Vectors(scope, band.fastest, lanes, band.accesses, most)
+        counts = band.counts(Copier(b)) if len(band.loops) > 1 else []
+        self._unraveller, width = Unraveller(b, counts), self.vectors.width
+        self.is_aligned: SSAValue | None = None
+        self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=_SCALARS_IN_FLIGHT)] * (copies > 1)
+        self._stages.append(Stage())
+        if width > 1:
+            whole_rows = [b.op("eq", b.op("andi", count, width - 1), 0) for count in counts[-1:]]
+            self.is_aligned = b.all([self.vectors.are_aligned(b), *whole_rows])
+            self._stages.insert(0, Stage(width, min(pieces, copies // width)))
+
+    def shares(self, counts: Values, lane_bits: Operand) -> list[SSAValue]:
+        """For each stage, the number of steps that the threads take between them."""
+        b, left, shares = self._b, self._b.product(counts), []
+        for stage in self._stages:
+            share = shifted_right(b, left, stage.size.bit_length() - 1)
+            if stage.rows > 1:
+                share = b.product([b.op("divui", counts[0], stage.rows), *counts[1:]])
+            if stage.pieces > 1:  # a piece lies a whole group away from the next
+                share = b.op("andi", share, shifted_left(b, -1, lane_bits))
+            if stage.width > 1 and self.is_aligned is not None:
+                share = b.select(self.is_aligned, share, 0)
+            shares.append(share)
+            left = b.sub(left, b.mul(share, stage.size))
+        return shares
+
+    def run(self, copier: DeviceCopier, workers: Workers, shares: Values, combiners: Sequence[Combiner]) -> Values:
+        """Returns the thread's part of each reduction."""
+        b, start = self._b, self._b.constant(0)
+        totals: Values = [each.start(b) for each in combiners]
+        for stage, share in zip(self._stages, shares, strict=True):
+            if integer_of(share) != 0:
+                totals = self._run_stage(copier, workers, stage, share, start, combiners, totals)
+            start = b.add(start, b.mul(share, stage.size))
+        return totals
+
+    def _run_stage(
+        self,
+        copier: DeviceCopier,
+        workers: Workers,
+        stage: Stage,
+        share: SSAValue,
+        start: SSAValue,
+        combiners: Sequence[Combiner],
+        totals: Values,
+    ) -> Values:
+        b = self._b
+        bits = None if workers.group_bits is None else b.add(workers.group_bits, workers.lane_bits)
+        before = shifted_left(b, workers.group, workers.lane_bits)
+        first = b.add(start, b.mul(b.add(b.mul(before, stage.pieces), workers.lane), stage.width))
+        gap = shifted_left(b, stage.width, workers.lane_bits)
+
+        def step(further: SSAValue, totals: Values) -> Values:
+            number = b.add(first, b.mul(further, stage.width * stage.pieces))
+            pieces = self._unraveller.places([b.add(number, b.mul(gap, piece)) for piece in range(stage.pieces)])
+            places = [[*piece[:-1], b.add(piece[-1], at)] for piece in pieces for at in range(stage.width)]
+            if stage.rows > 1:
+                places = [[b.add(b.mul(places[0][0], stage.rows), at), *places[0][1:]] for at in range(stage.rows)]
+            return self.iterate(copier, places, stage.width, combiners, totals)
+
+        return take_turns(b, b.add(before, workers.lane), share, bits, totals, step, self.band.accurate_loop)
+
+    def iterate(
+        self,
+        copier: DeviceCopier,
+        places: Sequence[Values],
+        width: int,
+        combiners: Sequence[Combiner],
+        totals: Values,
+        overrides: Callable[[int], Overrides] = lambda _: {},
+    ) -> Values:
+        """Run the iterations at `places` in lockstep, and return `totals` with their contributions."""
+        b, band = self._b, self.band
+        copiers = [copier.fork(overrides(at)) for at in range(len(places))]
+        for at, (each, place) in enumerate(zip(copiers, places, strict=True)):
+            band.enter(each, place, [combiner.start(b) for combiner in combiners] if at else totals)
+        Lockstep(copiers, self._scope, self.vectors.accesses, width).run(band.ops)
+        totals = band.totals(copiers[0])
+        for each in copiers[1:]:
+            totals = combine_all(b, combiners, totals, band.totals(each))
+        return totals
+
+
+def combine_all(b: Builder, combiners: Sequence[Combiner], earlier: Values, later: Values) -> Values:
+    return [each.combine(b, x, y) for each, x, y in zip(combiners, earlier, later, strict=True)]
