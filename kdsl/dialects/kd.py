@@ -35,6 +35,8 @@ ACCURATE = "kd.accurate"
 INDEPENDENT = "kd.independent"
 """An attribute of a loop of an array operation. Apart from what it carries, its iterations are independent, unless the
 arguments that it writes overlap."""
+LANES = "kd.lanes"
+"""An attribute of a loop that was made to become lanes, so that none around it or inside it is chosen."""
 ANY_ORDER = "kd.any_order"
 """An attribute of a new array whose axes may lie in memory as those of its operands do, like a ufunc's result."""
 RESULT = "kd.result"

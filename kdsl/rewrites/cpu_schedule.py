@@ -96,7 +96,8 @@ class _Scheduler:
         overhead = _TAIL_CYCLES + _REDUCTION_CYCLES * len(loop.iter_args)
         lanes_run = trips + widths.tail / 2
         cost = lanes_run / widths.body * self._costs.in_lanes(loop, lanes, widths.body) + overhead
-        if cost >= best.cost:
+        is_meant = kd.LANES in loop.attributes
+        if not is_meant and (cost >= best.cost or any(kd.LANES in each.attributes for each in best.vectors)):
             return best
         nest = [inner for inner in loop.walk() if isinstance(inner, AnyLoop)]
         return _Plan(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.costs import op_cost
@@ -86,6 +86,7 @@ class _Panels:
         first = b.mul(panel, self.width)
         count = b.op("minsi", b.sub(self.found.columns.ub, first), self.width)
         b.independent(0, count, lambda lane: action(lane, b.add(first, lane)), "lane")
+        b.last.attributes[kd.LANES] = UnitAttr()
 
     def _shared_by_rows(self) -> list[SSAValue]:
         """The values that differ by column and come from memory, where they meet what differs by row."""
