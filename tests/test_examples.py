@@ -27,10 +27,10 @@ def test_the_demo_agrees_with_numpy_and_draws(tmp_path, capsys):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_benchmark_kernels_are_right(target):
-    subprocess.run([sys.executable, ROOT / "benchmarks" / "race.py", "--style", "loops", "--check", target], check=True)
+    subprocess.run([sys.executable, ROOT / "benchmarks" / "race.py", "--check", target], check=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/language.md", "docs/inspecting.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/language.md", "docs/arrays.md", "docs/inspecting.md"])
 def test_the_code_blocks_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
