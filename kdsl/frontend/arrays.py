@@ -30,6 +30,7 @@ from kdsl.frontend.values import (
     INT,
     Array,
     Bound,
+    Flat,
     Indices,
     Scalar,
     Value,
@@ -52,6 +53,8 @@ def array_attribute(t: Trace, array: Array, name: str) -> Value:
             return getattr(array, name)
         case "itemsize":
             return array.dtype.itemsize
+        case "flat":
+            return Flat(array)
         case "real" | "imag" if array.dtype.kind == "c":
             return viewed(array, extents_of(t, array), lambda indices: indices, int(name == "imag"))
     if name in ARRAY_PROPERTIES:
@@ -201,6 +204,12 @@ def _usually(t: Trace, condition: Value) -> Value:
     return Scalar(hinted, BOOL) if isinstance(known, Scalar) else bool(known)
 
 
+def _rounded(t: Trace, number: Value) -> Value:
+    if not isinstance(number, Scalar) or number.type.dtype.kind in "biu":
+        return number
+    return Scalar.of([t.b.op("rounded", part) for part in number.parts], number.type)
+
+
 def _at_compile_time(t: Trace, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     if not is_known((args, kwargs)):
         raise NeedsConstant(
@@ -225,6 +234,7 @@ PRIMITIVES: dict[Any, Callable[..., Value]] = {
     primitives.elementwise: lambda t, function, /, *operands: elementwise(
         t, functools.partial(t.call, function), operands
     ),
+    primitives.rounded: _rounded,
     primitives.usually: _usually,
     primitives.same: lambda t, x, y: as_index(t, x) is as_index(t, y),
     primitives.at_compile_time: _at_compile_time,

@@ -26,17 +26,19 @@ from kdsl.frontend.evaluation import (
     special_method,
 )
 from kdsl.frontend.frames import Closure, Frame
+from kdsl.frontend.indexing import ufunc_at
+from kdsl.frontend.library_calls import with_known_options
 from kdsl.frontend.liveness import bound_in
 from kdsl.frontend.objects import replace_fields
 from kdsl.frontend.outside import is_fixed
 from kdsl.frontend.source import Definition, definition_of
 from kdsl.frontend.statements import run_function
 from kdsl.frontend.ufuncs import apply_ufunc, is_pure_ufunc
-from kdsl.frontend.values import Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
+from kdsl.frontend.values import Array, Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
 from kdsl.interface.signature import Shell
 from kdsl.language.errors import CompileError
 from kdsl.language.sources import signature_of
-from kdsl.library.replacements import ARRAY_FUNCTIONS, ELEMENTWISE, REPLACEMENTS, UFUNC_METHODS
+from kdsl.library.replacements import ARRAY_FUNCTIONS, ELEMENTWISE, PUBLIC_NAMES, REPLACEMENTS, UFUNC_METHODS
 
 MAX_CALL_DEPTH = 64
 Arguments = tuple[Value, ...]
@@ -81,7 +83,9 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
     if isinstance(function, BuiltinMethodType) and is_pure_ufunc(function.__self__):
         ufunc: Any = function.__self__
         name = f"{ufunc.__name__}.{function.__name__}"
-        if function.__name__ not in UFUNC_METHODS:
+        if function.__name__ == "at":
+            return _call_intrinsic(t, name, ufunc_at, (ufunc, *args), kwargs)
+        if function.__name__ not in UFUNC_METHODS or (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
             raise CompileError(f"`np.{name}` is not supported in a kernel.")
         return _call_replacement(t, name, UFUNC_METHODS[function.__name__], (ufunc, *args), kwargs)
     if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, (*_IMMUTABLE, list, dict)):
@@ -113,6 +117,8 @@ def _joined(early: Arguments, later: Arguments) -> Arguments:
 
 
 def call_function(t: Trace, function: FunctionType, args: Arguments, kwargs: Keywords) -> Value:
+    if (function.__module__ or "").startswith("kdsl.library"):
+        return _call_replacement(t, PUBLIC_NAMES.get(function, function.__name__), function, args, kwargs)
     signature = signature_of(function)
     if not is_fixed(function.__module__ or ""):
         t.outside.watch(function, "__code__")
@@ -179,11 +185,12 @@ def _call_intrinsic(t: Trace, name: str, function: Callable[..., Value], args: A
     return function(t, *args, **kwargs)
 
 
-_signature_of = functools.lru_cache(inspect.signature)
+_signature_of = functools.lru_cache(1024)(signature_of)
 
 
 def _call_replacement(t: Trace, name: str, replacement: Any, args: Arguments, kwargs: Keywords) -> Value:
-    return inline_function(t, replacement, _bind(name, _signature_of(replacement), args, kwargs))
+    variables = _bind(name, _signature_of(replacement), args, kwargs)
+    return with_known_options(t, name, replacement, variables, functools.partial(inline_function, t, replacement))
 
 
 def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywords) -> Value:
@@ -195,7 +202,9 @@ def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywo
         return streams.make_parallel(t, *args)
     if function in intrinsics.STRUCTURAL:
         return _call_intrinsic(t, name, intrinsics.STRUCTURAL[function], args, kwargs)
-    if function in ARRAY_FUNCTIONS:
+    if function is np.asarray and len(args) == 1 and isinstance(args[0], Array) and not kwargs:
+        return args[0]  # which most of the library begins with
+    if function in ARRAY_FUNCTIONS and (function not in REPLACEMENTS or any(map(is_array_like, args))):
         return _call_replacement(t, name, ARRAY_FUNCTIONS[function], args, kwargs)
     is_cast = isinstance(function, type) and issubclass(function, np.generic)
     numeric = is_cast or is_pure_ufunc(function) or function in intrinsics.NUMERIC or function in REPLACEMENTS
@@ -203,7 +212,7 @@ def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywo
     on_arrays = numeric and any(map(is_array_like, (*args, *kwargs.values())))
     if is_pure_ufunc(function) and (on_arrays or kwargs):
         return call_ufunc(t, function, args, kwargs)
-    if on_arrays and function in ELEMENTWISE:
+    if (on_arrays or "out" in kwargs) and function in ELEMENTWISE:
         return lifted(t, function, args, kwargs)
     if on_arrays and is_cast:
         return t.call(np.asarray, *args, dtype=function)

@@ -17,7 +17,7 @@ from kdsl.frontend.values import Array, Indices, Value, describe, number_type
 from kdsl.interface.dtypes import kind_of
 from kdsl.interface.signature import MAX_EXTENT
 from kdsl.language.errors import CompileError
-from kdsl.library.arrays.indexing import gather, scatter
+from kdsl.library.arrays.indexing import gather, scatter, update_at
 
 
 @dataclass
@@ -53,6 +53,14 @@ def set_item(t: Trace, array: Array, key: Value, value: Value) -> None:
         t.fail(ValueError, "setting an array element with a sequence.")
     else:
         store_at(t, found.view, (), as_element(t, value, array.dtype))
+
+
+def ufunc_at(t: Trace, ufunc: Value, array: Value, key: Value, /, *operand: Value) -> None:
+    if not isinstance(array, Array) or len(operand) != ufunc.nin - 1:
+        raise CompileError(f"TypeError: `{ufunc.__name__}.at` takes an array, indices, and {ufunc.nin - 1} operand(s)")
+    require_writable(t, array)
+    found = _select(t, array, key)
+    t.call(update_at, ufunc, found.view, tuple(found.picks), found.adjacent, *operand)
 
 
 def _items(t: Trace, array: Array, key: Value) -> list[Value]:

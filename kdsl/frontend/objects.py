@@ -23,6 +23,7 @@ from kdsl.frontend.values import (
     INT,
     Array,
     Bound,
+    Flat,
     Intrinsic,
     Scalar,
     Symbolic,
@@ -36,8 +37,11 @@ from kdsl.frontend.values import (
 )
 from kdsl.interface.signature import ScalarSpec
 from kdsl.language.errors import CompileError
+from kdsl.library.arrays.picking import flat_item, set_flat_item
 from kdsl.library.builtins import is_integer
 from kdsl.library.replacements import ARRAY_METHODS, SUBSCRIPTED
+
+_SUBSCRIPTED = {id(getattr(np, name)): function for name, function in SUBSCRIPTED.items()}
 
 
 def get_attribute(t: Trace, owner: Value, name: str) -> Value:
@@ -127,6 +131,7 @@ _SCALAR_METHODS: dict[str, Callable[..., Value]] = {
     "view": _view,
     "item": _item,
     "astype": lambda t, scalar, dtype, copy=True: cast_element(t, scalar, run_python(t, np.dtype, dtype)),
+    "copy": lambda t, scalar: scalar,
     **dict.fromkeys(("conjugate", "conj"), lambda t, scalar: apply_typed(t, "conjugate", [scalar])),
     "is_integer": lambda t, scalar: t.call(is_integer, scalar),
     "bit_length": lambda t, scalar: _count_bits(t, scalar, "ctlz"),
@@ -142,6 +147,11 @@ def replace_fields(t: Trace, record: Value, /, **changes: Value) -> Value:
 def set_attribute(t: Trace, owner: Value, name: str, value: Value) -> None:
     if isinstance(owner, Array) and name in ("real", "imag"):
         return assign(t, get_attribute(t, owner, name), value)
+    if isinstance(owner, Array):
+        if name != "flat":
+            hint = " Write `a = a.reshape(...)`." if name == "shape" else ""
+            raise CompileError(f"A kernel cannot set the `{name}` of an array.{hint}")
+        return set_item(t, Flat(owner), slice(None), value)
     t.require_changeable(owner)
     is_plain = not isinstance(inspect.getattr_static(type(owner), name, None), property)
     if not dataclasses.is_dataclass(owner) or not is_plain or special_method(t, owner, "setattr"):
@@ -154,10 +164,12 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
         return indexing.get_item(t, container, key)
     if (type_ := number_type(container)) and not type_.python:
         return get_item(t, t.call(np.asarray, container), key)
+    if isinstance(container, Flat):
+        return t.call(flat_item, container.array, key)
     if isinstance(container, Symbolic):
         raise CompileError(f"A kernel cannot index {describe(container)}.")
-    if type(container) in SUBSCRIPTED:
-        return t.call(SUBSCRIPTED[type(container)], key)
+    if id(container) in _SUBSCRIPTED:
+        return t.call(_SUBSCRIPTED[id(container)], key)
     if method := special_method(t, container, "getitem"):
         return t.call(method, container, key)
     if not isinstance(container, tuple | list | dict | str | bytes | range) or hasattr(container, "__missing__"):
@@ -195,6 +207,9 @@ def _pick(t: Trace, items: Sequence[Value], type: ScalarSpec, index: Scalar) -> 
 def set_item(t: Trace, container: Value, key: Value, value: Value) -> None:
     if isinstance(container, Array):
         return indexing.set_item(t, container, key, value)
+    if isinstance(container, Flat):
+        t.call(set_flat_item, container.array, key, value)
+        return None
     if method := special_method(t, container, "setitem"):
         t.call(method, container, key, value)
         return None

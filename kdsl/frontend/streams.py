@@ -7,6 +7,8 @@ from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, V
 from dataclasses import dataclass, replace
 from enum import EnumType
 
+import numpy as np
+
 from kdsl.frontend.computing import new_shape
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_index, truth
@@ -14,7 +16,7 @@ from kdsl.frontend.elements import element_at, number_of, shape_of
 from kdsl.frontend.evaluation import run_python, special_method
 from kdsl.frontend.merging import choose
 from kdsl.frontend.operators import extreme, operate
-from kdsl.frontend.values import INT, Array, Scalar, Symbolic, Value, describe, is_known
+from kdsl.frontend.values import INT, Array, Flat, Scalar, Symbolic, Value, describe, is_known
 from kdsl.language.errors import CompileError
 
 MAX_UNROLLED = 20_000  # iterations that one trace runs at compile time
@@ -113,6 +115,8 @@ def stream_of(t: Trace, value: Value) -> Stream:
         return _range_stream(t, value.start, value.stop, value.step)
     if isinstance(value, Array) and value.ndim:
         return Stream(0, shape_of(t, value)[0], lambda k: element_at(t, value, (as_index(t, k),)))
+    if isinstance(value, Flat):
+        return Stream(0, t.call(np.size, value.array), lambda k: t.call(operator.getitem, value, k))
     if isinstance(value, Grid):
         if not value.parallel:
             return stream_of(t, t.call(itertools.product, *value.axes))

@@ -70,6 +70,13 @@ class Array(Symbolic):
 
 
 @dataclass(frozen=True, eq=False)
+class Flat(Symbolic):
+    """`array.flat`"""
+
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Bound(Symbolic):
     """A function with its first argument, as a method has."""
 

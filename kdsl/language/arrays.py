@@ -107,6 +107,11 @@ def product(a: Array, b: Array, shape: Shape, dtype: DTypeLike) -> Array:
     return np.asarray(np.matmul(a, b, dtype=dtype))
 
 
+def rounded(number: Any) -> Any:
+    """The number, which is rounded before it is used, and so is no part of a fused multiply-add."""
+    return number
+
+
 def usually(condition: Any) -> Any:
     """The condition, which is about shapes or strides. A fast version of the kernel may assume that it holds."""
     return condition

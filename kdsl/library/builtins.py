@@ -22,7 +22,7 @@ def fold(function: Callable[[Any, Any], Any], items: Iterable[Any], total: Any) 
     return total
 
 
-def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+def add_up(items: Iterable[Any], /, start: Any = 0) -> Any:
     total = start
     for item in items:
         total = total + item  # spelled out, so that a total that would narrow is noticed
@@ -149,7 +149,6 @@ def _pow(base: Number, exp: Number, mod: Number = None) -> Number:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    sum: _sum,
     any: _any,
     all: _all,
     sorted: _sorted,

@@ -16,7 +16,7 @@ def _as_numpy(x: Number) -> Number:
     return np.dtype(type(x)).type(x)
 
 
-def _where(condition: Number, x: Number, y: Number, /) -> Number:
+def where(condition: Number, x: Number, y: Number, /) -> Number:
     scalar = np.result_type(type(x)(0), type(y)(0)).type
     if issubclass(scalar, np.integer):  # here NumPy wraps a Python int that does not fit
         x, y = _as_numpy(x), _as_numpy(y)
@@ -63,10 +63,10 @@ def _isclose(a: Number, b: Number, rtol: Number = 1e-5, atol: Number = 1e-8, equ
     return close | (np.isnan(a) & np.isnan(b) & bool(equal_nan))
 
 
-def _nan_to_num(x: Number, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Number:
+def nan_to_num(x: Number, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Number:
     x = _as_numpy(x)
     if isinstance(x, np.complexfloating):
-        return complex_of(*[_nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)])
+        return complex_of(*[nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)])
     if not isinstance(x, np.floating):
         return x
     largest = np.finfo(type(x)).max
@@ -82,9 +82,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.isclose: _isclose,
     np.isneginf: lambda x: np.isinf(x) & (x < 0),
     np.isposinf: lambda x: np.isinf(x) & (x > 0),
-    np.nan_to_num: _nan_to_num,
+    np.nan_to_num: nan_to_num,
     np.real: lambda val: val.real,
     np.round: _round,
     np.sinc: _sinc,
-    np.where: _where,
+    np.where: where,
 }

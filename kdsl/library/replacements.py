@@ -4,14 +4,43 @@ from collections.abc import Callable
 from typing import Any
 
 from kdsl.library import builtins, math_modules, numpy_functions
-from kdsl.library.arrays import creation, indexing, joining, products, reductions, shapes  # noqa: F401  # they register
-from kdsl.library.arrays.registry import ARRAY_FUNCTIONS, ARRAY_METHODS, ARRAY_PROPERTIES, SUBSCRIPTED, UFUNC_METHODS
+from kdsl.library.arrays import (  # noqa: F401  # they register
+    calculus,
+    contractions,
+    creation,
+    elementwise,
+    grids,
+    histograms,
+    joining,
+    linalg,
+    masks,
+    matrices,
+    picking,
+    products,
+    properties,
+    quantiles,
+    reductions,
+    reshaping,
+    scans,
+    shapes,
+    sorting,
+    statistics,
+)
+from kdsl.library.arrays.registry import (
+    ARRAY_FUNCTIONS,
+    ARRAY_METHODS,
+    ARRAY_PROPERTIES,
+    PUBLIC_NAMES,
+    SUBSCRIPTED,
+    UFUNC_METHODS,
+)
 
 __all__ = [
     "ARRAY_FUNCTIONS",
     "ARRAY_METHODS",
     "ARRAY_PROPERTIES",
     "ELEMENTWISE",
+    "PUBLIC_NAMES",
     "REPLACEMENTS",
     "SUBSCRIPTED",
     "UFUNC_METHODS",

@@ -1,41 +1,24 @@
 """New arrays: from a shape, from numbers, and from other arrays."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from kdsl.language.arrays import allocate, at, at_compile_time, compute, stored, stretch
 from kdsl.language.primitives import lookup, require
-from kdsl.library.arrays.registry import implements
-
-Value = Any
-
-
-@implements(np.result_type)
-def result_type(*values: Value) -> Value:
-    numbers = int | float | complex | np.generic
-    kinds = [x.dtype if isinstance(x, np.ndarray) else type(x)(0) if isinstance(x, numbers) else x for x in values]
-    return at_compile_time(np.result_type, *kinds)
+from kdsl.library.arrays.basics import SEQUENCES, as_tuple, flat_index
+from kdsl.library.arrays.registry import Known, Value, implements
+from kdsl.library.arrays.shapes import with_rank
 
 
-@implements(np.shape)
-def shape_of(a: Value) -> Value:
-    return asarray(a).shape
-
-
-@implements(np.ndim)
-def ndim(a: Value) -> Value:
-    return asarray(a).ndim
-
-
-@implements(np.size)
-def size(a: Value, axis: Value = None) -> Value:
-    return asarray(a).size if axis is None else asarray(a).shape[axis]
+def _laid_out(order: Value, shape: Value, make: Callable[[Value], Value]) -> Value:
+    require(order in (None, "C", "F", "K"), "New arrays in a kernel take the order 'C', 'F' or 'K'.")
+    return make(as_tuple(shape)[::-1]).T if order == "F" else make(as_tuple(shape))
 
 
 @implements(np.asarray, np.asanyarray)
 def asarray(a: Value, dtype: Value = None) -> Value:
-    return a if isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype) else array(a, dtype)
+    return a if isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype) else _converted(a, dtype)
 
 
 def _nesting(items: Value) -> tuple[Value, list[Value]]:
@@ -54,30 +37,47 @@ def _holds_arrays(items: Value) -> Value:
     return isinstance(items, range) or (isinstance(items, np.ndarray) and items.ndim > 0)
 
 
-@implements(np.array)
-def array(object: Value, dtype: Value = None) -> Value:
-    if isinstance(object, np.ndarray):
-        return astype(object, object.dtype if dtype is None else dtype)
-    if isinstance(object, range):
-        return compute(len(object), lambda i: object.start + i * object.step, int if dtype is None else dtype)
-    if _holds_arrays(object):
-        return np.stack([asarray(item, dtype) for item in object])
-    shape, leaves = _nesting(object)
+def _scalar(number: Value, dtype: Value) -> Value:
+    """Unlike an assignment, this wraps a NumPy scalar."""
+    dtype = np.dtype(type(number) if dtype is None else dtype)
+    return number.astype(dtype) if isinstance(number, np.generic) else stored(number, dtype)
+
+
+def _converted(items: Value, dtype: Value) -> Value:
+    if isinstance(items, np.ndarray):
+        return astype(items, items.dtype if dtype is None else dtype)
+    if isinstance(items, range):
+        return np.arange(items.start, items.stop, items.step, dtype=dtype)
+    if not isinstance(items, list | tuple):
+        number = _scalar(items, dtype)
+        return compute((), lambda: number)
+    if _holds_arrays(items):
+        return np.stack([asarray(item, dtype) for item in items])
+    shape, leaves = _nesting(items)
     numbers = [leaf[()] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
     if dtype is None:
-        dtype = result_type(*[np.dtype(type(number)) for number in numbers]) if numbers else float
-    # Unlike an assignment, this wraps a NumPy scalar that stands alone.
-    cast = np.dtype(dtype).type
-    table = tuple([cast(x) if isinstance(x, np.generic) and not shape else stored(x, dtype) for x in numbers])
+        dtype = at_compile_time(np.result_type, *[type(number) for number in numbers]) if numbers else float
+    table = tuple([stored(x, dtype) for x in numbers])
     return compute(shape, lambda *i: lookup(table, flat_index(i, shape)), dtype) if table else allocate(shape, dtype)
 
 
-def flat_index(index: tuple[Value, ...], shape: tuple[Value, ...]) -> Value:
-    return flat_index(index[:-1], shape[:-1]) * shape[-1] + index[-1] if index else 0
+@implements(np.array)
+def array(object: Value, dtype: Value = None, *, copy: Known = True, order: str = "K", ndmin: Known = 0) -> Value:
+    if copy is False and _needs_copy(object, dtype):
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    require(order == "K" or copy, "`array` takes `order` only where it copies.")
+    a = _converted(object, dtype) if copy else asarray(object, dtype)
+    return with_rank(a if order in ("K", "C") else copy_(a, order), ndmin)
 
 
-@implements(method="astype")
-def astype(a: Value, dtype: Value, *, copy: bool = True) -> Value:
+def _needs_copy(a: Value, dtype: Value) -> Value:
+    return not (isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype))
+
+
+@implements(np.astype, method="astype")
+def astype(a: Value, dtype: Value, *, copy: Known = True) -> Value:
+    if not isinstance(a, np.ndarray):
+        return a.astype(dtype)
     if not copy and a.dtype == dtype:
         return a
     source = a.real if a.dtype.kind == "c" and np.dtype(dtype).kind not in "cb" else a
@@ -85,33 +85,38 @@ def astype(a: Value, dtype: Value, *, copy: bool = True) -> Value:
 
 
 @implements(np.copy, method="copy")
-def copy(a: Value, order: str = "C") -> Value:
-    require(order in ("C", "K"), "New arrays in a kernel are in C order.")
-    return array(a)
+def copy_(a: Value, order: str = "C") -> Value:
+    if order in ("C", "K"):
+        return _converted(a, None)
+    return _laid_out(order, np.shape(a), lambda _: _converted(asarray(a).T, None))
 
 
-@implements(np.empty, np.ndarray)
-def empty(shape: Value, dtype: Value = float) -> Value:
-    return allocate(shape, dtype)
+@implements(np.empty)
+def empty(shape: Value, dtype: Value = None, order: str = "C") -> Value:
+    return _laid_out(order, shape, lambda extents: allocate(extents, np.dtype(dtype)))
+
+
+@implements(np.ndarray)
+def ndarray(shape: Value, dtype: Value = None, *, order: str = "C") -> Value:
+    return empty(shape, dtype, order)
 
 
 @implements(np.full)
-def full(shape: Value, fill_value: Value, dtype: Value = None) -> Value:
-    value = asarray(fill_value, dtype)
-    if value.ndim:
-        return array(stretch(value, shape))
-    element = value[()]
-    return compute(shape, lambda *_: element)
+def full(shape: Value, fill_value: Value, dtype: Value = None, order: str = "C") -> Value:
+    if isinstance(fill_value, SEQUENCES):
+        return copy_(stretch(asarray(fill_value, dtype), as_tuple(shape)), order)
+    element = _scalar(fill_value, dtype)
+    return _laid_out(order, shape, lambda extents: compute(extents, lambda *_: element))
 
 
 @implements(np.zeros)
-def zeros(shape: Value, dtype: Value = float) -> Value:
-    return compute(shape, lambda *_: 0, np.dtype(dtype))
+def zeros(shape: Value, dtype: Value = None, order: str = "C") -> Value:
+    return full(shape, 0, np.dtype(dtype), order)
 
 
 @implements(np.ones)
-def ones(shape: Value, dtype: Value = float) -> Value:
-    return compute(shape, lambda *_: 1, np.dtype(dtype))
+def ones(shape: Value, dtype: Value = None, order: str = "C") -> Value:
+    return full(shape, 1, np.dtype(dtype), order)
 
 
 def _like(a: Value, dtype: Value, shape: Value) -> tuple[Value, Value]:
@@ -119,21 +124,21 @@ def _like(a: Value, dtype: Value, shape: Value) -> tuple[Value, Value]:
 
 
 @implements(np.empty_like)
-def empty_like(prototype: Value, dtype: Value = None, *, shape: Value = None) -> Value:
-    return empty(*_like(prototype, dtype, shape))
+def empty_like(prototype: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
+    return empty(*_like(prototype, dtype, shape), order)
 
 
 @implements(np.zeros_like)
-def zeros_like(a: Value, dtype: Value = None, *, shape: Value = None) -> Value:
-    return zeros(*_like(a, dtype, shape))
+def zeros_like(a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
+    return zeros(*_like(a, dtype, shape), order)
 
 
 @implements(np.ones_like)
-def ones_like(a: Value, dtype: Value = None, *, shape: Value = None) -> Value:
-    return ones(*_like(a, dtype, shape))
+def ones_like(a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
+    return ones(*_like(a, dtype, shape), order)
 
 
 @implements(np.full_like)
-def full_like(a: Value, fill_value: Value, dtype: Value = None, *, shape: Value = None) -> Value:
+def full_like(a: Value, fill_value: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
     shape, dtype = _like(a, dtype, shape)
-    return full(shape, fill_value, dtype)
+    return full(shape, fill_value, dtype, order)

@@ -1,61 +1,17 @@
-"""Indexing with arrays of integers and with masks."""
+"""What `a[key]` does where the key holds arrays of integers or masks."""
 
 import math
-import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from kdsl.language.arrays import allocate, at, compute, each, fold, put, stored, stretch, usually
-from kdsl.library.arrays.registry import implements
-from kdsl.library.arrays.shapes import flat, transpose
+from kdsl.language.arrays import at, compute, each, fold, put, stored, stretch, usually
+from kdsl.language.loops import parallel
+from kdsl.library.arrays.basics import SEQUENCES, clamped, permuted, widened
+from kdsl.library.arrays.masks import nonzero, selected
+from kdsl.library.arrays.registry import Value
 
-Value = Any
-Picks = tuple[tuple[int, Any], ...]  # index arrays and masks, each with the first axis that it indexes
-
-_CHUNK = 2048  # elements of a mask that one thread goes through
-
-
-@implements(np.flatnonzero)
-def flatnonzero(a: Value) -> Value:
-    mask = flat(np.asarray(a, bool))
-    chunks = (len(mask) + _CHUNK - 1) // _CHUNK
-
-    def length(chunk: Value) -> Value:
-        return min(len(mask) - chunk * _CHUNK, _CHUNK)
-
-    def count(chunk: Value) -> Value:
-        return fold((length(chunk),), lambda k: at(mask, chunk * _CHUNK + k), operator.add, np.int32(0))
-
-    counts, starts, total = compute(chunks, count, np.int32), allocate(chunks, np.intp), 0
-    for chunk in range(chunks):
-        put(starts, (chunk,), total)
-        total += int(at(counts, chunk))
-    found = allocate(total, np.intp)
-
-    def fill(chunk: Value) -> None:
-        slot, k = at(starts, chunk), 0
-        end = slot + at(counts, chunk)
-        while (slot < end) & (k < length(chunk)):  # with no branch on the mask, which would be mispredicted
-            put(found, (slot,), chunk * _CHUNK + k)
-            slot, k = slot + at(mask, chunk * _CHUNK + k), k + 1
-
-    each((chunks,), fill)
-    return found
-
-
-@implements(np.nonzero, method="nonzero")
-def nonzero(a: Value) -> Value:
-    a = np.asarray(a)
-    if a.ndim == 0:
-        raise ValueError("Calling nonzero on 0d arrays is not allowed")
-    rest = flatnonzero(a)
-    indices: list[Value] = []
-    for extent in a.shape[:0:-1]:
-        outer = rest // extent
-        rest, indices = outer, [rest - outer * extent, *indices]
-    return (rest, *indices)
+Picks = tuple[tuple[int, Value], ...]  # index arrays and masks, each with the first axis that it indexes
 
 
 def _require_shape(mask: Value, shape: Value, axis: int) -> None:
@@ -78,13 +34,13 @@ def _require_in_range(indices: Value, extent: Value, axis: int, is_used: Value) 
         raise IndexError(f"index {worst} is out of bounds for axis {axis} with size {extent}")
 
 
-def in_range(index: Value, extent: Value) -> Value:
-    """A checked index, counted from the start. The clamp keeps to the array whatever other threads do to the index."""
+def _in_range(index: Value, extent: Value) -> Value:
+    """A checked index, counted from the start."""
     index = int(index)
-    return max(min(index + extent if index < 0 else index, extent - 1), 0)
+    return clamped(index + extent if index < 0 else index, extent)
 
 
-def _located(a: Value, picks: Picks, adjacent: bool) -> tuple[Value, Value, Callable[..., Any]]:
+def _located(a: Value, picks: Picks, adjacent: bool) -> tuple[Value, Value, Callable[..., Value]]:
     """`a` with its axes reordered, the shape of the selection, and the way from an index of that to one of `a`."""
     keys = []
     for axis, key in picks:
@@ -99,11 +55,11 @@ def _located(a: Value, picks: Picks, adjacent: bool) -> tuple[Value, Value, Call
             _require_in_range(key, a.shape[axis], axis, math.prod(common) > 0)
     axes = [axis for axis, _, _ in keys]
     others, first = [axis for axis in range(a.ndim) if axis not in axes], axes[0] if adjacent else 0
-    a, last = transpose(a, [*others[:first], *axes, *others[first:]]), first + len(common)
+    a, last = permuted(a, [*others[:first], *axes, *others[first:]]), first + len(common)
     stretched = [(stretch(key, common), a.shape[first + k]) for k, (_, key, _) in enumerate(keys)]
 
     def place(*i: Value) -> Value:
-        return (*i[:first], *[in_range(at(key, *i[first:last]), extent) for key, extent in stretched], *i[last:])
+        return (*i[:first], *[_in_range(at(key, *i[first:last]), extent) for key, extent in stretched], *i[last:])
 
     return a, (*a.shape[:first], *common, *a.shape[first + len(keys) :]), place
 
@@ -118,20 +74,27 @@ def _common_shape(shapes: list[Value]) -> Value:
     return np.broadcast_shapes(*shapes)
 
 
+def _only_mask(picks: Picks) -> Value:
+    return picks[0][1] if len(picks) == 1 and picks[0][1].dtype.kind == "b" else None
+
+
 def gather(a: Value, picks: Picks, adjacent: bool) -> Value:
+    mask = _only_mask(picks)
+    if mask is not None and mask.ndim == a.ndim:
+        _require_shape(mask, a.shape, 0)
+        return selected(mask, [a.dtype], lambda *i: [at(a, *i)])[0]
     source, shape, place = _located(a, picks, adjacent)
     return compute(shape, lambda *i: at(source, *place(*i)), a.dtype)
 
 
 def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
     """Of elements that are set twice, the later value stays."""
-    is_number = not isinstance(value, np.ndarray | list | tuple | range)
-    only_mask = len(picks) == 1 and picks[0][1].dtype.kind == "b"
-    if is_number and only_mask:
-        return _fill_where(a, picks[0][0], picks[0][1].copy(), stored(value, a.dtype))
+    mask = _only_mask(picks)
+    if mask is not None and not isinstance(value, SEQUENCES):
+        return _fill_where(a, picks[0][0], mask.copy(), stored(value, a.dtype))
     target, shape, place = _located(a, picks, adjacent)
     values = stretch(np.array(value, a.dtype), shape)
-    if only_mask:
+    if mask is not None:
         return each(shape, lambda *i: put(target, place(*i), at(values, *i)))
     for i in np.ndindex(shape):
         put(target, place(*i), at(values, *i))
@@ -141,3 +104,19 @@ def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
 def _fill_where(a: Value, axis: int, mask: Value, number: Value) -> None:
     _require_shape(mask, a.shape, axis)
     each(a.shape, lambda *i: put(a, i, number) if at(mask, *i[axis : axis + mask.ndim]) else None)
+
+
+def update_at(ufunc: Value, a: Value, picks: Picks, adjacent: bool, *operand: Value) -> None:
+    """`ufunc.at`: an element that is picked several times is updated as often."""
+    target, shape, place = _located(a, picks, adjacent) if picks else (a, a.shape, lambda *i: i)
+    values = [np.broadcast_to(np.array(each), shape) for each in operand]
+    is_sum = ufunc in (np.add, np.subtract) and a.dtype.kind != "b" and widened(a.dtype) == a.dtype
+    common = np.result_type(a, *values)
+    if is_sum and shape and (common == a.dtype or common.kind in "iu"):  # integers wrap alike in any width
+        for i in parallel(shape):
+            term = at(values[0], *i).astype(a.dtype)
+            target[place(*i)] += term if ufunc is np.add else -term
+    else:
+        for i in np.ndindex(shape):
+            where = place(*i)
+            put(target, where, ufunc(at(target, *where), *[at(each, *i) for each in values]))

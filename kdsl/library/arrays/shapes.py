@@ -1,145 +1,191 @@
-"""The same elements under other indices."""
-
-import math
-from typing import Any
+"""The same elements with their axes moved, added, dropped or reversed. All of these are views."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
-from kdsl.language.arrays import at_compile_time, same, stretch, strided, strides_of, usually, view
+from kdsl.language.arrays import at, at_compile_time, same, stretch, usually, view
 from kdsl.language.primitives import require
-from kdsl.library.arrays.registry import implements
-
-Value = Any
-Shape = tuple[Any, ...]
-
-
-def axes_of(axis: Value, ndim: int) -> Value:
-    """A tuple of axes that are not negative. None stands for all."""
-    return tuple(range(ndim)) if axis is None else at_compile_time(normalize_axis_tuple, axis, ndim)
-
-
-def _one_or_many(arguments: tuple[Value, ...]) -> Value:
-    return arguments[0] if len(arguments) == 1 else arguments
+from kdsl.library.arrays.basics import along, as_tuple, axes_of, axis_of, permuted, replaced
+from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
 
 @implements(np.transpose, np.permute_dims, property="T")
-def transpose(a: Value, axes: Value = None) -> Value:
+def transpose(a: Value, axes: Known = None) -> Value:
     a = np.asarray(a)
     order = axes_of(axes, a.ndim)[:: -1 if axes is None else 1]
     if len(order) != a.ndim:
         raise ValueError("axes don't match array")
-    return view(a, [a.shape[axis] for axis in order], [{axis: 1} for axis in order])
+    return permuted(a, order)
 
 
 @implements(method="transpose")
-def _transpose_method(a: Value, *axes: Value) -> Value:
-    return transpose(a, _one_or_many(axes) if axes else None)
+def _transpose_method(a: Value, *axes: Known) -> Value:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(a: Value, axis1: Axis, axis2: Axis) -> Value:
+    a = np.asarray(a)
+    first, second = axis_of(axis1, a.ndim), axis_of(axis2, a.ndim)
+    return permuted(a, replaced(replaced(tuple(range(a.ndim)), first, second), second, first))
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, property="mT")
+def matrix_transpose(x: Value, /) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+def _moved_order(ndim: int, source: Value, destination: Value) -> tuple[int, ...]:
+    """Read off an array whose extents are its axes' numbers."""
+    return np.moveaxis(np.empty(range(ndim)), source, destination).shape
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Value, source: Known, destination: Known) -> Value:
+    a = np.asarray(a)
+    return permuted(a, at_compile_time(_moved_order, a.ndim, source, destination))
+
+
+@implements(np.flip)
+def flip(m: Value, axis: Axis = None) -> Value:
+    m = np.asarray(m)
+    axes = axes_of(axis, m.ndim)
+    return m[tuple([slice(None, None, -1 if each in axes else 1) for each in range(m.ndim)])]
+
+
+@implements(np.flipud)
+def flipud(m: Value) -> Value:
+    return flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Value) -> Value:
+    return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Value, k: Value = 1, axes: Known = (0, 1)) -> Value:
+    first, second = axes_of(axes, np.ndim(m))
+    if k % 2:
+        return swapaxes(flip(m, second) if k % 4 == 1 else flip(m, first), first, second)
+    return flip(m, axes) if k % 4 else np.asarray(m)[:]
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Value, axis: Known) -> Value:
+    a = np.asarray(a)
+    ndim = a.ndim + len(as_tuple(axis))
+    new = axes_of(axis, ndim)
+    return a[(*[None if each in new else slice(None) for each in range(ndim)], ...)]
+
+
+@implements(np.squeeze, method="squeeze")
+def squeeze(a: Value, axis: Axis = None) -> Value:
+    a = np.asarray(a)
+    if axis is None:
+        axis = [each for each in range(a.ndim) if same(a.shape[each], 1)]
+        require(axis or a.ndim == 0, "`squeeze` needs `axis` here, since the rank of its result depends on sizes.")
+        require_rank(*[a.shape[each] for each in range(a.ndim) if each not in axis])
+    axes = axes_of(axis, a.ndim)
+    for each in axes:
+        if not usually(a.shape[each] == 1):
+            raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return a[(*[0 if each in axes else slice(None) for each in range(a.ndim)], ...)]
+
+
+def require_rank(*extents: Value) -> None:
+    """Where NumPy squeezes a result."""
+    for extent in extents:
+        if extent == 1:
+            raise ValueError("NumPy drops an axis of size 1 here, but in a kernel no rank can depend on sizes")
+
+
+def with_rank(a: Value, ndim: int) -> Value:
+    """With leading axes of extent 1, until there are that many."""
+    return a[(None,) * (ndim - a.ndim)] if a.ndim < ndim else a
+
+
+def _one_or_all(arrays: list[Value]) -> Value:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: Value) -> Value:
+    return _one_or_all([with_rank(np.asarray(a), 1) for a in arys])
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: Value) -> Value:
+    return _one_or_all([with_rank(np.asarray(a), 2) for a in arys])
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arys: Value) -> Value:
+    return _one_or_all([atleast_2d(a)[..., None] if np.ndim(a) < 3 else np.asarray(a) for a in arys])
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Value, shape: Value) -> Value:
-    array, shape = np.asarray(array), shape if isinstance(shape, tuple | list) else (shape,)
+    array, shape = np.asarray(array), as_tuple(shape)
     if array.ndim > len(shape):
         raise ValueError("input operand has more dimensions than allowed by the axis remapping")
     return stretch(array, shape)
 
 
-def _c_strides(shape: Shape) -> Shape:
-    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Value) -> Value:
+    arrays = [np.asarray(each) for each in args]
+    shape = np.broadcast_shapes(*[array.shape for array in arrays])
+    return tuple([stretch(array, shape) for array in arrays])
 
 
-def _shared_length(first: Shape, second: Shape) -> int:
-    return 1 + _shared_length(first[1:], second[1:]) if first and second and same(first[0], second[0]) else 0
+@implements(sliding_window_view)
+def sliding_windows(x: Value, window_shape: Value, axis: Known = None) -> Value:
+    x, windows = np.asarray(x), [int(window) for window in as_tuple(window_shape)]
+    axes = at_compile_time(normalize_axis_tuple, range(x.ndim) if axis is None else axis, x.ndim, allow_duplicate=True)
+    if len(axes) != len(windows):
+        raise ValueError("window_shape must have one extent for each axis")
+    shape = x.shape
+    for each, window in list(zip(axes, windows, strict=True)):
+        if (window < 0) | (window > shape[each]):
+            raise ValueError("window shape cannot be negative, or larger than input array shape")
+        shape = replaced(shape, each, shape[each] - window + 1)
+    return view(x, (*shape, *windows), [{each: 1} for each in (*range(x.ndim), *axes)], writable=False)
 
 
-def _completed(shape: Shape, old: Shape) -> Shape:
-    """`shape` with its negative extent worked out, for as many elements as `old` has."""
-    size = math.prod(old)
-    known = math.prod([1 if extent < 0 else extent for extent in shape])
-    unknowns = sum([int(extent < 0) for extent in shape])
-    if unknowns > 1:
-        raise ValueError("can only specify one unknown dimension")
-    missing = size // max(known, 1)
-    if not usually(known * missing == size if unknowns else known == size) or (unknowns and known == 0):
-        raise ValueError(f"cannot reshape array of size {size} into a shape of size {known}")
-    if sum([float(extent == 0) for extent in shape]) == 0 and math.prod([abs(float(n)) for n in shape]) > 2.0**62:
-        raise ValueError("the new shape is too large")
-    return tuple([missing if extent < 0 else extent for extent in shape])
+@implements(np.array_split)
+def array_split(ary: Value, indices_or_sections: Value, axis: Axis = 0) -> Value:
+    axis, cuts = axis_of(axis, ary.ndim), indices_or_sections
+    if np.ndim(cuts) == 0:
+        require(cuts > 0, "The number of sections in a split must be positive, and known at compile time.")
+        size, longer = divmod(ary.shape[axis], cuts)
+        cuts = [k * size + min(k, longer) for k in range(1, cuts)]
+    return [along(ary, axis, slice(*ends)) for ends in zip((0, *cuts), (*cuts, None), strict=True)]
 
 
-@implements(np.reshape)
-def reshape(a: Value, /, shape: Value, order: str = "C") -> Value:
-    """A view if NumPy would make one, and else a copy. Only one that splits a single axis fuses with its source."""
-    require(order == "C", "`reshape` in a kernel takes only C order.")
-    a = np.asarray(a)
-    shape = tuple([int(extent) for extent in (shape if isinstance(shape, tuple | list) else (shape,))])
-    old = [axis for axis in range(a.ndim) if not same(a.shape[axis], 1)]
-    new = [axis for axis in range(len(shape)) if not same(shape[axis], 1)]
-    have, want = tuple([a.shape[axis] for axis in old]), tuple([shape[axis] for axis in new])
-    head = _shared_length(have, want)
-    tail = _shared_length(have[head:][::-1], want[head:][::-1])
-    middle = _completed(want[head : len(want) - tail], have[head : len(have) - tail])
-    want = (*want[:head], *middle, *want[len(want) - tail :])
-    shape = tuple([want[new.index(axis)] if axis in new else 1 for axis in range(len(shape))])
-    if len(have) - head - tail > 1:
-        return _merged(a, shape)
-    split = [{old[head]: step} if len(have) > head + tail else {} for step in _c_strides(middle)]
-    steps = [*[{axis: 1} for axis in old[:head]], *split, *[{axis: 1} for axis in old[len(old) - tail :]]]
-    return view(a, shape, [steps[new.index(axis)] if axis in new else {} for axis in range(len(shape))])
+@implements(np.split)
+def split(ary: Value, indices_or_sections: Value, axis: Axis = 0) -> Value:
+    parts = array_split(ary, indices_or_sections, axis)
+    if np.ndim(indices_or_sections) > 0:
+        return parts
+    axis = axis_of(axis, ary.ndim)
+    size, rest = divmod(ary.shape[axis], len(parts))
+    if rest:
+        raise ValueError("array split does not result in an equal division")
+    # The parts get the very same extent, so that they are known to fit each other.
+    shape, steps = replaced(ary.shape, axis, size), [{each: 1} for each in range(ary.ndim)]
+    sections = view(ary, (len(parts), *shape), [{axis: size}, *steps])
+    return [at(sections, k) for k in range(len(parts))]
 
 
-def _is_contiguous(a: Value) -> Value:
-    contiguous = True
-    for stride, wanted in list(zip(strides_of(a), _c_strides(a.shape), strict=True)):
-        contiguous = contiguous & usually(stride == wanted)
-    return contiguous
+@implements(np.vsplit)
+def vsplit(ary: Value, indices_or_sections: Value) -> Value:
+    if ary.ndim < 2:
+        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
+    return split(ary, indices_or_sections)
 
 
-def _merged(a: Value, shape: Shape) -> Value:
-    if _is_contiguous(a):
-        return strided(a, shape, _c_strides(shape))
-    # Each new stride is the distance to the element that one step leads to. They hold for all steps if every axis
-    # that does not continue the one inside it begins where a new one does.
-    sizes, strides, inner = _c_strides(a.shape), strides_of(a), _c_strides(shape)
-
-    def offset(flat: Value) -> Value:
-        return sum([flat // max(sizes[k], 1) % max(a.shape[k], 1) * strides[k] for k in range(a.ndim)])
-
-    fits = True
-    for extent, size, stride in list(zip(a.shape, sizes, strides, strict=True)):
-        begins = sum([int(size == each) for each in inner]) > 0
-        fits = fits & ((extent == 1) | _continues(a, size, stride) | begins)
-    if fits | (a.size == 0):
-        return strided(a, shape, [offset(size) for size in inner])
-    return strided(a.copy(), shape, inner)
-
-
-def _continues(a: Value, size: Value, stride: Value) -> Value:
-    """Whether an axis around `size` elements has the stride that merges it with the next longer one inside it."""
-    found = size == 1
-    for extent, own, step in list(zip(a.shape, _c_strides(a.shape), strides_of(a), strict=True)):
-        found = found | ((extent > 1) & (extent * own == size) & (extent * step == stride))
-    return found
-
-
-@implements(method="reshape")
-def _reshape_method(a: Value, *shape: Value, order: str = "C") -> Value:
-    return reshape(a, _one_or_many(shape), order)
-
-
-@implements(np.ravel, method="ravel")
-def ravel(a: Value) -> Value:
-    """Unlike `reshape`, it copies whatever is not contiguous."""
-    a = np.asarray(a)
-    if _is_contiguous(a):
-        return strided(a, (a.size,), (1,))
-    contiguous = True
-    for extent, stride, wanted in list(zip(a.shape, strides_of(a), _c_strides(a.shape), strict=True)):
-        contiguous = contiguous & ((extent == 1) | (stride == wanted))
-    return strided(a if contiguous | (a.size == 0) else a.copy(), (a.size,), (1,))
-
-
-def flat(a: Value) -> Value:
-    """The elements in one axis, only to be read."""
-    return reshape(a, -1)
+@implements(np.hsplit)
+def hsplit(ary: Value, indices_or_sections: Value) -> Value:
+    return split(ary, indices_or_sections, int(ary.ndim > 1))
