@@ -27,6 +27,8 @@ def refuse_visible_races(function: func.FuncOp) -> None:
                     "or out of the loop, and is not a reduction such as `s += v` or `s = max(s, v)` that the loop "
                     "does not otherwise read. Use `range`, an array for the values, or `|=` and `&=` for a flag.",
                 )
+        if (prover.form(loop.ub) - prover.form(loop.lb)).constant == 1:
+            continue  # a lone iteration meets no other
         for verdict in judge_arrays(loop, Dependences(loop, prover, aliasing, as_written=True)):
             if verdict.race:
                 raise _race(verdict.race)

@@ -249,3 +249,9 @@ def test_numbas_prange_is_a_parallel_loop():
     kdsl.kernel(shift)(a, 0)
     np.testing.assert_array_equal(a, 2 * whole(40))
     assert "kd.parallel" in kdsl.kernel(shift).lower(a, 0).ir("traced")
+
+
+@like_python((whole(1, 5),))
+def test_a_lone_iteration_meets_no_other(a):
+    for i in kdsl.parallel(1):
+        a[0, 0] = a[i, 1]
