@@ -13,7 +13,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 
 from fuzzing.campaign import Tally, distinct_cases
-from fuzzing.oracle import VARIANTS
+from fuzzing.cases import STYLES
+from fuzzing.oracle import VARIANTS, WITHOUT_GPU
 from fuzzing.reproduction import script_of
 from fuzzing.shrinking import shrink
 from fuzzing.worker import Worker
@@ -24,10 +25,12 @@ _SHRUNK_PER_KIND = 3
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--style", choices=STYLES, default="loops")
     parser.add_argument("--programs", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="after which no program is begun")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=WITHOUT_GPU)
     parser.add_argument("--others-every", type=int, default=1, metavar="N", help="thins out all variants but the first")
     parser.add_argument("--longest", type=int, default=math.inf, metavar="CHARACTERS", help="short ones compile faster")
     parser.add_argument("--shrink", type=float, default=10, metavar="SECONDS", help="for the first few of each kind")
@@ -39,7 +42,7 @@ class Run:
     def __init__(self, options):
         self.tally, self.stopped = Tally(), False
         self._options, self._lock, self._started = options, threading.Lock(), time.monotonic()
-        self._cases = enumerate(distinct_cases(options.programs, options.seed, options.longest))
+        self._cases = enumerate(distinct_cases(options.programs, options.seed, options.longest, options.style))
         self.folder = options.out or Path(tempfile.mkdtemp(prefix="kdsl-fuzz-"))
 
     def work(self):
@@ -52,7 +55,7 @@ class Run:
 
     def _next_case(self):
         with self._lock:
-            return next(self._cases, None)
+            return next(self._cases, None) if time.monotonic() - self._started < self._options.seconds else None
 
     def _variants(self, number):
         first, *others = self._options.variants

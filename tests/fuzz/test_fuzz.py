@@ -2,11 +2,12 @@
 
 import pytest
 from fuzzing.campaign import Tally, distinct_cases
-from fuzzing.oracle import VARIANTS, check
+from fuzzing.cases import STYLES
+from fuzzing.oracle import WITHOUT_GPU, check
 from fuzzing.reproduction import script_of
 from fuzzing.worker import Worker
 
-_COMPILED = 18
+_COMPILED, _COMPILED_ARRAYS = 18, 6
 
 
 @pytest.fixture
@@ -15,19 +16,32 @@ def worker():
         yield worker
 
 
+def require_no_failures(tally):
+    if tally.failures:
+        pytest.fail(f"{tally}\n\n{script_of(*next(iter(tally.failures.values()))[0])}", pytrace=False)
+
+
 def test_random_kernels_mean_what_python_means(worker):
     tally = Tally()
     for number, case in enumerate(distinct_cases(_COMPILED, seed=0)):
-        tally.add(case, worker.check(case, list(VARIANTS), inspect=number % 3 == 0))
-    if tally.failures:
-        pytest.fail(f"{tally}\n\n{script_of(*next(iter(tally.failures.values()))[0])}", pytrace=False)
+        tally.add(case, worker.check(case, WITHOUT_GPU, inspect=number % 3 == 0))
+    require_no_failures(tally)
     assert tally.compared >= 0.8 * _COMPILED
     assert tally.vectorised >= tally.inspected / 2
 
 
-def test_most_inputs_are_compared_and_run_to_the_end():
+def test_random_array_programs_mean_what_numpy_means(worker):
     tally = Tally()
-    for case in distinct_cases(60, seed=1):
+    for number, case in enumerate(distinct_cases(_COMPILED_ARRAYS, seed=0, longest=330, style="arrays")):
+        tally.add(case, worker.check(case, ["cpu", ("sim", "unoptimised")[number % 2]]))
+    require_no_failures(tally)
+    assert tally.compared >= 0.8 * _COMPILED_ARRAYS
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_most_inputs_are_compared_and_run_to_the_end(style):
+    tally = Tally()
+    for case in distinct_cases(60, seed=1, style=style):
         tally.add(case, check(case, variants=[]))
     assert tally.returned > 4 * (tally.raised + tally.skipped.total())
     assert tally.raised

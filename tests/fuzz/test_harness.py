@@ -1,8 +1,11 @@
 """The fuzzer notices what it is meant to notice. Faulty Python functions stand in for compiled kernels."""
 
+import ctypes
+
 import pytest
-from fuzzing import oracle
+from fuzzing import heap, oracle
 from fuzzing.cases import Case
+from fuzzing.heap import HEAP
 from fuzzing.oracle import Failure, Report
 from fuzzing.reproduction import script_of
 from fuzzing.scalars import IMPORTS
@@ -11,6 +14,7 @@ from fuzzing.worker import Worker
 from processes import run_python
 
 import kdsl
+from kdsl.interface.abi import Block
 
 EVERY_OTHER = {
     **{"dtype": "float64", "shape": (4,), "strides": (16,), "start": 0, "read_only": False},
@@ -38,6 +42,63 @@ def case_of(body, **changes):
 def test_a_difference_is_found(monkeypatch, right, wrong, kind):
     monkeypatch.setattr(kdsl, "kernel", lambda *_, **__: oracle.load(case_of(wrong).source))
     assert oracle.check(case_of(right), ["cpu"]).failure.kind.startswith(kind)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "kind"),
+    [
+        ("return a + 1", "return (a + 1)[None]", "wrong dtype or shape of result"),
+        ("return a", "return a[:]", "wrong identity of result"),
+        ("return a[1:]", "return a[1:].copy()", "wrong view of an argument"),
+        ("a[:] = 0; return a[1:]", "a[:] = 0; return a[:-1]", "wrong view of an argument"),
+        ("t = a + 1; return t, t[1:]", "return a + 1, a[1:] + 1", "wrong overlap of results"),
+        ("return np.broadcast_to(a, 4)", "return a[:]", "wrong right to write result"),
+    ],
+)
+def test_a_difference_in_array_results_is_found(monkeypatch, right, wrong, kind):
+    monkeypatch.setattr(kdsl, "kernel", lambda *_, **__: oracle.load(case_of(wrong).source))
+    assert oracle.check(case_of(right)._replace(whole_arrays=True), ["cpu"]).failure.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("steps", "faults"),
+    [
+        ("allocate write free", []),
+        ("allocate", ["a leak"]),
+        ("allocate overrun free", ["a write outside a new array"]),
+        ("allocate free write", ["a write after free"]),
+        ("allocate free free", ["a free of what is not allocated"]),
+    ],
+)
+def test_the_heap_notices_misuse(steps, faults):
+    with HEAP.watching() as found:
+        for step in steps.split():
+            if step == "allocate":
+                block = Block.from_address(address := HEAP.malloc(200))
+                block.start, block.size, block.returned = (start := address + 100), 16, False
+            elif step == "free":
+                HEAP.free(address)
+            else:
+                ctypes.memset(start, 0, 16 + (step == "overrun"))
+    assert found == faults
+
+
+def test_kernels_allocate_on_the_watched_heap(monkeypatch):
+    monkeypatch.setattr(heap, "_is_poison", lambda *_: False)
+    assert oracle.check(case_of("return a + 1")._replace(whole_arrays=True), ["cpu"]).failure.kind.startswith("a write")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("a *= 2.0**40", "would round"),
+        ("b = a.astype(np.float32) * 0 + 2000; b @ (b[:, None] * np.array([1, -1, 1, -1], 'f')[:, None] * 2)", "round"),
+        ("a0 = a[:, None]\n    for i in kdsl.parallel(4):\n        w1 = a0[i]\n        w1 += a0[0]", "promise"),
+    ],
+)
+def test_an_array_program_that_may_differ_is_skipped(body, reason):
+    [skipped] = oracle.check(case_of(body)._replace(whole_arrays=True), []).skipped
+    assert reason in skipped
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,10 @@ class Audit:
         except Exception:
             pass  # the plain run raises it again
 
+    @property
+    def is_exact(self):
+        return self.exactness.holds
+
     def step(self):
         self._steps += 1
         if self._steps > _MOST_STEPS:
@@ -162,7 +166,7 @@ def instrument(source):
     return compile(ast.fix_missing_locations(_Instrumenter().visit(ast.parse(source))), "<audited>", "exec")
 
 
-def _report(method, *arguments):
+def report_call(method, *arguments):
     nodes = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
     return ast.Call(ast.Attribute(ast.Name("audit", ast.Load()), method, ast.Load()), nodes, [])
 
@@ -201,18 +205,18 @@ class _Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node):
-        return _report("binary", type(node.op).__name__, self.visit(node.left), self.visit(node.right))
+        return report_call("binary", type(node.op).__name__, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node):
-        return node if isinstance(node.operand, ast.Constant) else _report("checked", self.generic_visit(node))
+        return node if isinstance(node.operand, ast.Constant) else report_call("checked", self.generic_visit(node))
 
     def visit_Call(self, node):
         accumulates = self._target in map(ast.unparse, node.args)
         is_parallel = ast.unparse(node.func) == "kdsl.parallel"
         self.generic_visit(node)
-        return _report("parallel", node) if is_parallel else _report("call", node.func, accumulates, *node.args)
+        return report_call("parallel", node) if is_parallel else report_call("call", node.func, accumulates, *node.args)
 
     def visit_While(self, node):
         self.generic_visit(node)
-        node.body.insert(0, ast.Expr(_report("step")))
+        node.body.insert(0, ast.Expr(report_call("step")))
         return node

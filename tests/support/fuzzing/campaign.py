@@ -9,10 +9,10 @@ from fuzzing.cases import draw_cases
 _BATCH = 200
 
 
-def distinct_cases(count, seed, longest=math.inf):
+def distinct_cases(count, seed, longest=math.inf, style="loops"):
     seen = set()
     for batch in itertools.count():
-        for case in draw_cases(min(count + 1, _BATCH), f"{seed}/{batch}"):
+        for case in draw_cases(min(count + 1, _BATCH), f"{seed}/{batch}", style):
             if case.source not in seen and len(case.source) <= longest:
                 seen.add(case.source)
                 yield case

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import hypothesis
 from hypothesis import strategies
 
+from fuzzing.arrays.draft import ArrayDraft
+from fuzzing.arrays.statements import Statements as ArrayStatements
 from fuzzing.choices import Choices
 from fuzzing.draft import SIZES, Draft, Scope
 from fuzzing.inputs import choose_inputs
@@ -21,13 +23,14 @@ class Case(NamedTuple):
     source: str  # a module that defines `kernel`
     inputs: list[dict]  # each for `memory.make_arguments`
     strict: bool
+    whole_arrays: bool = False
 
 
-def cases():
-    return strategies.binary(min_size=_TAPE_BYTES, max_size=_TAPE_BYTES).map(Choices).map(_write_case)
+def cases(style):
+    return strategies.binary(min_size=_TAPE_BYTES, max_size=_TAPE_BYTES).map(Choices).map(STYLES[style])
 
 
-def draw_cases(count, seed):
+def draw_cases(count, seed, style):
     """The same cases for the same seed. A few may share their source."""
     drawn = []
 
@@ -39,7 +42,7 @@ def draw_cases(count, seed):
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(cases())
+    @hypothesis.given(cases(style))
     def collect(case):
         drawn.append(case)
 
@@ -47,9 +50,19 @@ def draw_cases(count, seed):
     return drawn
 
 
-def _write_case(choices):
-    draft = Draft(choices)
-    body = _write_body(draft)
+def _write_loops(choices):
+    return _case_of(draft := Draft(choices), _write_body(draft))
+
+
+def _write_arrays(choices):
+    return _case_of(draft := ArrayDraft(choices), ArrayStatements(draft).body())
+
+
+STYLES = {"loops": _write_loops, "arrays": _write_arrays}
+
+
+def _case_of(draft, body):
+    choices = draft.choices
     mentioned = " ".join([*body, *(extent for array in draft.arrays for extent in array.extents)])
     parameters = [array.name for array in draft.arrays] + [scalar.text for scalar in draft.scalars]
     for size in (size for size in SIZES if re.search(rf"\b{size}\b", mentioned)):
@@ -60,7 +73,7 @@ def _write_case(choices):
         else:
             parameters.append(size)
     text = "\n".join([*draft.helpers, f"def kernel({', '.join(parameters)}):", *indented(body)])
-    return Case(module_text(ast.parse(text).body), choose_inputs(draft, parameters), draft.rounds)
+    return Case(module_text(ast.parse(text).body), choose_inputs(draft, parameters), draft.rounds, draft.whole_arrays)
 
 
 def module_text(functions):

@@ -89,6 +89,8 @@ class Scope:
 
 
 class Draft:
+    whole_arrays = False
+
     def __init__(self, choices):
         self.choices = choices
         self.rounds = choices.chance(30)

@@ -29,13 +29,18 @@ def choose_inputs(draft, parameters):
     sharing = _sharing(draft, layouts) if choose.chance(20) else {}
     inputs = []
     for number in range(_INPUTS):
-        last, large = number == _INPUTS - 1, number == 1 and choose.chance(8)
-        sizes = _sizes(draft, _POOL_ITERATIONS if large else _USUAL_ITERATIONS, allow_tiny=number > 0)
-        values = "extreme" if number > 2 and choose.chance(50) else "random" if draft.rounds else "small"
+        if draft.whole_arrays:
+            sizes, values = draft.sizes(number), "whole"
+        else:
+            large = number == 1 and choose.chance(8)
+            sizes = _sizes(draft, _POOL_ITERATIONS if large else _USUAL_ITERATIONS, allow_tiny=number > 0)
+            values = "extreme" if number > 2 and choose.chance(50) else "random" if draft.rounds else "small"
         shapes = {array: [eval(extent, {}, sizes) for extent in array.extents] for array in draft.arrays}
-        if last and draft.arrays and choose.chance(15) and (shape := shapes[choose.pick(draft.arrays)]):
+        differs = number == _INPUTS - 1 and draft.arrays and choose.chance(40 if draft.whole_arrays else 15)
+        if differs and (shape := shapes[choose.pick(draft.arrays)]):
             axis = choose.below(len(shape))
-            shape[axis] = max(shape[axis] + choose.pick((-1, 1, 3)), 0)
+            stretches = draft.whole_arrays and choose.chance(65)
+            shape[axis] = 1 if stretches else max(shape[axis] + choose.pick((-1, 1, 3)), 0)
         arguments = {scalar.text: _scalar(choose, scalar.type, values) for scalar in draft.scalars}
         arguments |= {size: ("int", sizes[size]) for size in SIZES}
         for array in draft.arrays:
@@ -68,7 +73,9 @@ def _layout(draft, array, plain):
     if kind == "read-only":
         return layout._replace(read_only=True)
     options = {"reversed": (-1, -1, 1), "strided": (2, 3, -2, 1), "broadcast": (0, 0, 1)}[kind]
-    return layout._replace(steps=tuple(choose.pick(options) for _ in range(rank)))
+    # NumPy does not say what an update of a whole array does to elements that are one.
+    read_only = kind == "broadcast" and draft.whole_arrays
+    return layout._replace(steps=tuple(choose.pick(options) for _ in range(rank)), read_only=read_only)
 
 
 def _sharing(draft, layouts):

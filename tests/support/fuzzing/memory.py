@@ -69,6 +69,9 @@ def _values(array, kind, limit, random):
         return random.integers(-limit * wraps, max(limit, 1), shape)
     if dtype.kind == "b":
         return random.integers(0, 2, shape)
+    if kind == "whole":
+        real, imaginary = random.integers(0 if dtype.kind == "u" else -3, 4, (2, *shape))
+        return real + 1j * imaginary if dtype.kind == "c" else real
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         values = random.integers(max(limits.min, -9), 100 if kind == "random" else 10, shape, dtype)

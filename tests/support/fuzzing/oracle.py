@@ -1,5 +1,7 @@
 """Compares a compiled kernel with the same function run by CPython."""
 
+import contextlib
+import functools
 import itertools
 import linecache
 import mmap
@@ -13,7 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 import kdsl
+from fuzzing.arrays import audit as array_audit
 from fuzzing.audit import Audit, Unspecified, instrument
+from fuzzing.heap import HEAP
 from fuzzing.memory import CANARY, array_in, make_arguments
 from fuzzing.scalars import kind_of
 
@@ -21,7 +25,9 @@ VARIANTS = {
     "cpu": {"target": "cpu"},
     "sim": {"target": "sim"},
     "unoptimised": {"target": "cpu", "optimise": False},
+    "cuda": {"target": "cuda"},
 }
+WITHOUT_GPU = ["cpu", "sim", "unoptimised"]
 _file_numbers = itertools.count()
 
 
@@ -61,8 +67,11 @@ def check(case, variants, *, inspect=False, announce=lambda failure: None):
             kernel = kdsl.kernel(function, **options_of(variant, strict))
             for number, want in wanted.items():
                 announce(failure := Failure(variant, "", "", number, strict))
-                described = case.inputs[number]
-                if found := difference(_run(kernel, described), want, described, audits[number].parallel_errors):
+                described, on_heap = case.inputs[number], VARIANTS[variant]["target"] == "cpu"
+                with HEAP.watching() if on_heap else contextlib.nullcontext([]) as faults:
+                    got = _run(kernel, described)
+                found = difference(got, want, described, audits[number].parallel_errors, case.whole_arrays)
+                if found := (faults[0], "") if faults else found:
                     report.failure = failure._replace(kind=found[0], detail=found[1])
                     return report
         if inspect and wanted:
@@ -85,16 +94,16 @@ def load(source):
 
 def _audit(case, report):
     """The inputs for which the language promises CPython's bits, and whether that takes `strict=True`."""
-    code, audits = instrument(case.source), {}
+    code, audits = (array_audit.instrument if case.whole_arrays else instrument)(case.source), {}
     for number, described in enumerate(case.inputs):
         widths = {(view["buffer"], np.dtype(view["dtype"]).itemsize) for view in _views(described)}
-        audit = Audit(mixes_widths=len(widths) > len(dict(widths)))
+        audit = array_audit.ArrayAudit() if case.whole_arrays else Audit(mixes_widths=len(widths) > len(dict(widths)))
         try:
             audit.run(code, make_arguments(described)[0])
             audits[number] = audit
         except Unspecified as reason:
             report.skipped.append(str(reason))
-    exact = {number: audit for number, audit in audits.items() if audit.exactness.holds}
+    exact = {number: audit for number, audit in audits.items() if audit.is_exact}
     if case.strict or not exact:
         return audits, True
     report.skipped += ["floats that another order would round"] * (len(audits) - len(exact))
@@ -113,18 +122,22 @@ def _run(function, described):
         return Outcome(None, error, arguments, buffers)
 
 
-def difference(got, want, described, parallel_errors=()):
-    """The kind of the first difference and its details, or None."""
+def difference(got, want, described, parallel_errors, whole_arrays):
+    """The kind of the first difference and its details, or None.
+
+    In array programs NumPy's own zeros take their sign from the order of its sums, and its messages are not kdsl's.
+    """
     if got.error or want.error:
-        found = _error_difference(got.error, want.error, parallel_errors)
+        found = _error_difference(got.error, want.error, parallel_errors, same_text=not whole_arrays)
     else:
-        found = _value_difference("result", got.result, want.result)
+        compare = functools.partial(_value_difference, signed_zeros=not whole_arrays)
+        found = compare("result", got.result, want.result) or _sharing_difference(got, want)
         for name, ours, theirs in zip(described, got.arguments, want.arguments, strict=True):
-            found = found or _value_difference("array", ours, theirs, name)
+            found = found or compare("array", ours, theirs, name)
     return found or _stray_write(got.buffers, described)
 
 
-def _error_difference(got, want, parallel_errors):
+def _error_difference(got, want, parallel_errors, same_text):
     text = "".join(traceback.format_exception(got)) if got else ""
     detail = f"CPython: {want!r}\n{text}"
     if isinstance(got, kdsl.CompileError):
@@ -136,7 +149,7 @@ def _error_difference(got, want, parallel_errors):
         return None
     if type(got) is not type(want):
         return " instead of ".join(type(error).__name__ if error else "a result" for error in (got, want)), detail
-    if isinstance(want, IndexError) and str(got) != str(want):
+    if same_text and isinstance(want, IndexError) and str(got) != str(want):
         return "another message of IndexError", detail
     return None
 
@@ -145,12 +158,18 @@ def _without_details(message):
     return re.sub(r"`[^`]*\d[^`]*`|\d+", "_", message)[:70]
 
 
-def _value_difference(role, got, want, name=""):
+def _value_difference(role, got, want, name="", *, signed_zeros):
     if type(got) is not type(want) or (isinstance(want, tuple) and len(got) != len(want)):
         return f"wrong type of {role}", f"{name} is {got!r} instead of {want!r}"
     if isinstance(want, tuple):
-        return next(filter(None, map(_value_difference, itertools.repeat(role), got, want)), None)
-    if want is None or not len(wrong := np.argwhere(np.atleast_1d(_bits_differ(np.asarray(got), np.asarray(want))))):
+        found = (_value_difference(role, *pair, signed_zeros=signed_zeros) for pair in zip(got, want, strict=True))
+        return next(filter(None, found), None)
+    if want is None:
+        return None
+    got, want = np.asarray(got), np.asarray(want)
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"wrong dtype or shape of {role}", f"{got.dtype}{got.shape} instead of {want.dtype}{want.shape}"
+    if not len(wrong := np.argwhere(np.atleast_1d(_bits_differ(got, want) & (signed_zeros | (got != want))))):
         return None
     at = tuple(map(int, wrong[0]))
     ours, theirs = np.atleast_1d(got)[at], np.atleast_1d(want)[at]
@@ -165,6 +184,26 @@ def _bits_differ(got, want):
         return _bits_differ(got.real, want.real) | _bits_differ(got.imag, want.imag)
     bits = f"u{want.itemsize}"
     return (got.view(bits) != want.view(bits)) & ~((got != got) & (want != want))
+
+
+def _sharing_difference(got, want):
+    for ours, theirs in zip(_sharing(got), _sharing(want), strict=True):
+        if ours != theirs:
+            return f"wrong {theirs[0]}", f"{ours[1:]} instead of {theirs[1:]}"
+    return None
+
+
+def _sharing(outcome):
+    """What a caller can tell of the memory of each array result."""
+    results = outcome.result if isinstance(outcome.result, tuple) else [outcome.result]
+    results = [each for each in results if isinstance(each, np.ndarray)]
+    for at, result in enumerate(results):
+        yield "identity of result", at, [result is other for other in (*outcome.arguments, *results)]
+        yield "right to write result", at, result.flags.writeable
+        yield "overlap of results", at, [np.shares_memory(result, other) for other in results]
+        steps = [stride for extent, stride in zip(result.shape, result.strides, strict=True) if extent > 1]
+        homes = [(name, buffer) for name, buffer in outcome.buffers.items() if np.may_share_memory(result, buffer)]
+        yield "view of an argument", at, [(name, result.ctypes.data - each.ctypes.data, steps) for name, each in homes]
 
 
 def _stray_write(buffers, described):

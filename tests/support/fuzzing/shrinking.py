@@ -58,9 +58,9 @@ def _cut_statements(node):
 
 def _cut_expressions(node):
     """Likewise. Indices and loop bounds stay, since they keep the promise of parallel loops."""
-    if isinstance(node, ast.Subscript | ast.For | ast.Attribute):
+    if isinstance(node, ast.For):
         return
-    for field, value in ast.iter_fields(node):
+    for field, value in [("value", node.value)] if isinstance(node, ast.Subscript) else ast.iter_fields(node):
         for at, child in enumerate(value if isinstance(value, list) else [value]):
             for part in _operands(child) if field not in ("targets", "target") else ():
                 setattr(node, field, [*value[:at], part, *value[at + 1 :]] if isinstance(value, list) else part)
@@ -74,6 +74,12 @@ def _operands(node):
             return [left, right]
         case ast.UnaryOp(_, operand):
             return [operand]
+        case ast.Call(ast.Attribute(receiver), _) if ast.unparse(receiver) not in ("np", "math", "kdsl"):
+            return [receiver]
+        case ast.Subscript(array, ast.Slice() | ast.Tuple([ast.Slice(), *_])) | ast.Attribute(array, "T"):
+            return [array]
+        case ast.Tuple(items) if len(items) > 1:
+            return [ast.Tuple([*items[:at], *items[at + 1 :]], ast.Load()) for at in range(len(items))]
         case ast.BoolOp(_, parts) | ast.Call(_, parts):
             return parts
     return []

@@ -32,6 +32,8 @@ class Worker:
         try:
             while self._connection.poll(self._patience):
                 if isinstance(message := self._connection.recv(), Report):
+                    if message.failure and message.failure.variant == "cuda":
+                        self._stop()  # a fault on the device spoils the process's context for good
                     return message
                 running = message
             kind = "hang"
