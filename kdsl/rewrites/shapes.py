@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import i1, i64
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from kdsl.analysis.polynomials import Polynomial
@@ -13,6 +13,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import definition, opcode_of
 from kdsl.dialects.structure import defined_in, replace, sources
+from kdsl.dialects.types import array_type
 from kdsl.interface.program import Layout
 from kdsl.rewrites.checks import WIDE, FromArguments, evaluate
 
@@ -28,7 +29,7 @@ class ShapeSolver:
     ) -> None:
         self._function, self._layouts, self._moderate, self._may_assume = function, layouts, moderate, may_assume
         self._top = Builder(function.body.block, before=function.body.block.first_op)
-        self._ops = [op for op in function.walk() if isinstance(op, (kd.AxisQuery, *kd.SHAPE_OPS))]
+        self._ops = [op for op in function.walk() if isinstance(op, (kd.AxisQuery, *kd.SHAPE_OPS)) or _is_equation(op)]
         self._is_given = FromArguments(function)
         self._measures: set[SSAValue] = set()  # of the arguments
         self._varying: set[Measure] = set()
@@ -85,8 +86,8 @@ class ShapeSolver:
         return value
 
     def _settle(self, op: Operation) -> None:
-        if isinstance(op, kd.UsuallyOp):
-            if (holds := self._outcome(op)) is not None:
+        if isinstance(op, kd.UsuallyOp) or _is_equation(op):
+            if (holds := self._outcome(op) if isinstance(op, kd.UsuallyOp) else self._equation(op)) is not None:
                 self._settled[op] = holds
         elif (form := self._plain(op)) is not None:
             self.prover.equate(op.results[0], form)
@@ -117,6 +118,22 @@ class ShapeSolver:
                 first, second = self._form(x), self._form(y)
                 return False if (first - second).constant else self._unify(first, second) or None
         return self._holds(self.prover.claims_for(op.operand), op) or None
+
+    def _equation(self, op: Operation) -> bool | None:
+        """Only `reshape` and the like compare strides. An argument that they ask about is usually contiguous."""
+        x, y = map(self._form, op.operands)
+        for query in [atom.owner for atom in x - y if atom in self._measures]:
+            if isinstance(query, kd.StrideOp):
+                self._assume_contiguous(query.array)
+        gap = self._current(x - y).constant
+        return None if gap is None else gap % (1 << 64) == 0
+
+    def _assume_contiguous(self, array: SSAValue) -> None:
+        rank, layout = array_type(array).rank, self._layouts.get(self._function.args.index(array))
+        size = Polynomial.of(1)
+        for axis in reversed(range(rank - 1)) if layout and layout.unit_axis == rank - 1 else ():
+            size *= self._form(self._query((array, kd.DimOp, axis + 1)))
+            self._unify(size, self._form(self._query((array, kd.StrideOp, axis))))
 
     def _is_atom_of_call(self, atom: SSAValue) -> bool:
         return atom in self._measures or atom in self._function.args
@@ -196,8 +213,12 @@ def _handing_on(array: SSAValue) -> Operation:
     return op
 
 
+def _is_equation(op: Operation) -> bool:
+    return opcode_of(op) == "eq" and op.operands[0].type == i64
+
+
 def has_open_shapes(function: func.FuncOp) -> bool:
-    return any(isinstance(op, kd.SHAPE_OPS) for op in function.walk())
+    return any(isinstance(op, (kd.StridedOp, *kd.SHAPE_OPS)) for op in function.walk())
 
 
 def spell_out_shapes(function: func.FuncOp) -> None:

@@ -67,7 +67,7 @@ def reshape(a: Value, /, shape: Value, order: str = "C") -> Value:
 def _is_contiguous(a: Value) -> Value:
     contiguous = True
     for stride, wanted in list(zip(strides_of(a), _c_strides(a.shape), strict=True)):
-        contiguous = contiguous & usually(stride == wanted)
+        contiguous = contiguous & (stride == wanted)
     return contiguous
 
 
