@@ -38,7 +38,7 @@ def roots_of(array: SSAValue) -> Roots:
 
 def is_opaque(op: Operation) -> bool:
     """Whether `op` is one whose effects kdsl does not know, such as a user's own. Nothing moves across it."""
-    return not (is_arithmetic(op) or isinstance(op, _KNOWN))
+    return not (is_arithmetic(op) or isinstance(op, (*_KNOWN, kd.PrefetchOp)))
 
 
 def accesses_in(op: Operation) -> list[Access]:

@@ -107,6 +107,11 @@ class DeviceEmitter(TileEmitter, AtomicEmitter):
     def leave_with_error(self) -> None:
         self.b.ret_void()
 
+    def prefetch(self, address: Native) -> None:
+        if address.type.addrspace == GLOBAL_POINTER.addrspace:  # no other memory has a cache before it
+            type = ir.FunctionType(ir.VoidType(), [address.type])  # LLVM has the intrinsic only from sm_90 on
+            self.b.asm(type, "prefetch.global.L2 [$0];", "l", [address], side_effect=True)
+
     @emits(scf.ForOp)
     def _rolled_for(self, op: scf.ForOp) -> Parts:
         first_new = len(self.b.function.blocks)

@@ -17,6 +17,7 @@ from kdsl.codegen.halves import extend_half, round_to_half
 from kdsl.codegen.values import (
     I1,
     I8,
+    I32,
     I64,
     Array,
     Native,
@@ -260,6 +261,15 @@ class Emitter(ABC):
     @emits(kd.StoreOp)
     def _store(self, op: kd.StoreOp) -> None:
         memory.store(self.b, self.value(op.value), self.elements(op.array), self.values(op.indices))
+
+    @emits(kd.PrefetchOp)
+    def _prefetch(self, op: kd.PrefetchOp) -> None:
+        element = stored_type(native_type(array_type(op.array).scalar))
+        self.prefetch(memory.address_of(self.b, self.elements(op.array), self.values(op.indices), element))
+
+    def prefetch(self, address: Native) -> None:
+        for_reading, into_all_caches, as_data = I32(0), I32(3), I32(1)
+        call(self.b, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_all_caches, as_data)
 
     @emits(kd.LookupOp)
     def _lookup(self, op: kd.LookupOp) -> Native:

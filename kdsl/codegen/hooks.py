@@ -105,6 +105,9 @@ class _HookedEmitter(DeviceEmitter):
     def _arrays(self) -> list[SSAValue]:
         return [value for value in self._ops[-1].operands if isinstance(value.type, ArrayType)] if self._ops else []
 
+    def prefetch(self, address: Native) -> None:
+        """The simulator has no caches."""
+
     def announce(
         self, touch: Touch, address: Native, type: Native, align: int | None = None, value: Native = None
     ) -> None:

@@ -186,6 +186,21 @@ class LoadOp(IRDLOperation):
         verify_access(self, self.array, len(self.indices), self.result)
 
 
+@irdl_op_definition
+class PrefetchOp(IRDLOperation):
+    """A hint that an element will soon be read. It changes nothing and never fails, so any indices will do."""
+
+    name = "kd.prefetch"
+    array = operand_def(ArrayType)
+    indices = var_operand_def(i64)
+
+    assembly_format = "$array `[` $indices `]` attr-dict `:` type($array)"
+
+    def verify_(self) -> None:
+        if len(self.indices) != (type := array_type(self.array)).index_count:
+            raise VerifyException(f"kd.prefetch on {type} takes {type.index_count} indices")
+
+
 class Write(IRDLOperation):
     value = operand_def()
     array = operand_def(ArrayType)
@@ -489,6 +504,6 @@ class StretchOp(IRDLOperation):
 SHAPE_OPS = (UsuallyOp, ExtentOp, BoundOp, MeetOp, StretchOp)
 SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, HypotOp, ErfcOp, RoundedOp, *SHAPE_OPS)
 _ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, StridedOp, LoadOp, StoreOp, UpdateOp]
-_ARRAY_OPS += [AtomicOp, CompareSwapOp, ScratchOp, AllocOp, AbsentOp, FreeOp]
+_ARRAY_OPS += [AtomicOp, CompareSwapOp, PrefetchOp, ScratchOp, AllocOp, AbsentOp, FreeOp]
 _CONTROL_OPS: list[type[Operation]] = [IndexOp, CheckOp, PrintOp, PollOp, AttemptOp, DeferOp, ParallelOp, YieldOp]
 KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, LookupOp, *SCALAR_OPS], [ArrayType])

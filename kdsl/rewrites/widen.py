@@ -69,6 +69,8 @@ class Widener(Copier):
             return self._divergent_while(op) if lanes.diverges(op) else self._uniform_while(op)
         if isinstance(op, kd.UpdateOp):
             return self._update(op)
+        if isinstance(op, kd.PrefetchOp) and all(lanes.stride(index) in (-1, 0, 1) for index in op.indices):
+            return super().copy(op)  # the first lane stands for its neighbours
         if isinstance(op, kd.Atomic):
             return self._by_lane(op, self._mask)
         if lanes.is_uniform(*op.operands) or (op.results and lanes.stride(op.results[0]) is not None):

@@ -128,6 +128,10 @@ class ArrayWriter(Writer):
     def _store_element(self, op: kd.StoreOp) -> None:
         self.act(f"{self._at(op.array, op.indices)} = {self.get(op.value)};")
 
+    @emits(kd.PrefetchOp)
+    def _prefetch(self, op: kd.PrefetchOp) -> None:
+        self.act(f'asm volatile("prefetch.L2 [%0];" :: "l"(&{self._at(op.array, op.indices)}));')
+
     @emits(kd.LookupOp)
     def _lookup(self, op: kd.LookupOp) -> Code:
         type, name, entries = op.result.type, self.name("table"), op.table.get_values()
