@@ -18,6 +18,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, Pure, RecursiveMemoryEffect
 
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
 
@@ -31,7 +32,7 @@ class ComputeOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = "`(` $shape `)` `:` type($arrays) attr-dict-with-keyword $body"
+    print, parse = syntax("({body.args}) in ({shape}){types} {body}")
 
 
 @irdl_op_definition
@@ -50,10 +51,7 @@ class ReduceOp(IRDLOperation):
 
     irdl_options = (AttrSizedOperandSegments(),)
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = (
-        "`(` $shape `)` `from` `(` $initial `)` `:` functional-type($initial, $totals)"
-        " attr-dict-with-keyword $body `by` $combiner"
-    )
+    print, parse = syntax("({body.args}) in ({shape}) from ({initial}){types} {body} by ({combiner.args}) {combiner}")
 
 
 @irdl_op_definition
@@ -65,7 +63,7 @@ class EachOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = "`(` $shape `)` attr-dict-with-keyword $body"
+    print, parse = syntax("({body.args}) in ({shape}) {body}")
 
 
 @irdl_op_definition
@@ -79,7 +77,7 @@ class MatmulOp(IRDLOperation):
     result = result_def(ArrayType)
 
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$lhs `,` $rhs `(` $shape `)` attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
+    print, parse = syntax("{lhs}, {rhs} shape({shape}){types}")
 
 
 @irdl_op_definition
@@ -93,8 +91,13 @@ class ViewOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(Pure())
-    assembly_format = "$array `(` $shape `)` `:` type($array) `->` type($result) attr-dict-with-keyword $body"
+    print, parse = syntax("({body.args}) in ({shape}) of {array}{types} {body}")
 
 
 Iterating = ComputeOp | ReduceOp | EachOp
 ARRAY = Dialect("array", [ComputeOp, ReduceOp, EachOp, MatmulOp, ViewOp])
+_COUNTERS = "ijklmn"
+
+
+def counter_name(op: Iterating | ViewOp, axis: int) -> str:
+    return op.body.block.args[axis].name_hint or ("r" if isinstance(op, ReduceOp) else _COUNTERS[axis % len(_COUNTERS)])

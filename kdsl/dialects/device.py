@@ -6,6 +6,7 @@ from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, 
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from kdsl.dialects.kd import verify_access
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
 WARP_SIZE = 32
@@ -23,7 +24,7 @@ class SharedOp(IRDLOperation):
     shape = var_operand_def(i64)
     result = result_def(ArrayType)
 
-    assembly_format = "`(` $shape `)` `at` $offset attr-dict `:` type($result)"
+    print, parse = syntax("({shape}) at {offset}{types}")
 
 
 @irdl_op_definition
@@ -77,7 +78,7 @@ class ShuffleOp(WarpOp):
     mode = prop_def(StringAttr)
     result = result_def(i32)
 
-    assembly_format = "$mode $value `,` $lane `among` $members attr-dict"
+    print, parse = syntax("{mode} {value}, {lane} among {members}")
 
 
 @irdl_op_definition
@@ -90,7 +91,7 @@ class LoadOp(IRDLOperation):
     result = result_def(VectorType)
 
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$array `[` $indices `]` attr-dict `:` type($array) `->` type($result)"
+    print, parse = syntax("{array}[{indices}]{types}")
 
     def verify_(self) -> None:
         verify_access(self, self.array, len(self.indices), self.result)
@@ -106,7 +107,7 @@ class StoreOp(IRDLOperation):
     indices = var_operand_def(i64)
 
     traits = traits_def(MemoryWriteEffect())
-    assembly_format = "$value `,` $array `[` $indices `]` attr-dict `:` type($value) `->` type($array)"
+    print, parse = syntax("{value}, {array}[{indices}]")
 
     def verify_(self) -> None:
         verify_access(self, self.array, len(self.indices), self.value)

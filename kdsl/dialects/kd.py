@@ -3,7 +3,7 @@
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, SymbolRefAttr, f32, f64, i1, i64
-from xdsl.dialects.utils import AbstractYieldOperation, parse_for_op_like, print_for_op_like
+from xdsl.dialects.utils import AbstractYieldOperation, print_assignment
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
@@ -24,6 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
+from kdsl.dialects.syntax import parse_value, syntax
 from kdsl.dialects.types import ArrayType, array_type, element_of
 
 RARELY = "kd.rarely"
@@ -61,7 +62,7 @@ class AxisQuery(IRDLOperation):
     result = result_def(i64)
 
     traits = traits_def(Pure())
-    assembly_format = "$array `,` $axis attr-dict `:` type($array)"
+    print, parse = syntax("{array}, {axis}")
 
 
 @irdl_op_definition
@@ -85,7 +86,7 @@ class AddressOp(IRDLOperation):
     result = result_def(i64)
 
     traits = traits_def(Pure())
-    assembly_format = "$array attr-dict `:` type($array)"
+    print, parse = syntax("{array}")
 
 
 @irdl_op_definition
@@ -98,7 +99,7 @@ class ViewOp(IRDLOperation):
     result = result_def(ArrayType)
 
     traits = traits_def(Pure())
-    assembly_format = "$array `[` $indices `]` attr-dict `:` type($array) `->` type($result)"
+    print, parse = syntax("{array}[{indices}]{types}")
 
 
 @irdl_op_definition
@@ -117,10 +118,7 @@ class StridedOp(IRDLOperation):
 
     irdl_options = (AttrSizedOperandSegments(),)
     traits = traits_def(Pure())
-    assembly_format = (
-        "$array `[` $indices `]` `shape` `(` $shape `)` `strides` `(` $strides `)` attr-dict"
-        " `:` type($array) `->` type($result)"
-    )
+    print, parse = syntax("{array}[{indices}] shape({shape}) strides({strides}){types}")
 
 
 @irdl_op_definition
@@ -131,7 +129,7 @@ class ScratchOp(IRDLOperation):
     shape = var_operand_def(i64)
     result = result_def(ArrayType)
 
-    assembly_format = "`(` $shape `)` attr-dict `:` type($result)"
+    print, parse = syntax("({shape}){types}")
 
 
 @irdl_op_definition
@@ -145,7 +143,7 @@ class AllocOp(IRDLOperation):
     shape = var_operand_def(i64)
     result = result_def(ArrayType)
 
-    assembly_format = "`(` $shape `)` attr-dict `:` type($result)"
+    print, parse = syntax("({shape}){types}")
 
 
 @irdl_op_definition
@@ -156,7 +154,7 @@ class AbsentOp(IRDLOperation):
     result = result_def(ArrayType)
 
     traits = traits_def(Pure())
-    assembly_format = "attr-dict `:` type($result)"
+    print, parse = syntax("{types}")
 
 
 @irdl_op_definition
@@ -167,7 +165,7 @@ class FreeOp(IRDLOperation):
     array = operand_def(ArrayType)
     kept = var_operand_def(ArrayType)
 
-    assembly_format = "$array attr-dict `:` type($array) (`keeping` $kept^ `:` type($kept))?"
+    print, parse = syntax("{array} keeping({kept})")
 
 
 @irdl_op_definition
@@ -180,7 +178,7 @@ class LoadOp(IRDLOperation):
     result = result_def()
 
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$array `[` $indices `]` attr-dict `:` type($array) `->` type($result)"
+    print, parse = syntax("{array}[{indices}]{types}")
 
     def verify_(self) -> None:
         verify_access(self, self.array, len(self.indices), self.result)
@@ -215,7 +213,7 @@ class StoreOp(Write):
     name = "kd.store"
 
     traits = traits_def(MemoryWriteEffect())
-    assembly_format = "$value `,` $array `[` $indices `]` attr-dict `:` type($value) `->` type($array)"
+    print, parse = syntax("{value}, {array}[{indices}]")
 
 
 @irdl_op_definition
@@ -229,7 +227,7 @@ class UpdateOp(Write):
     combiner = prop_def(StringAttr)
 
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-    assembly_format = "$combiner $value `,` $array `[` $indices `]` attr-dict `:` type($value) `->` type($array)"
+    print, parse = syntax("{combiner} {value}, {array}[{indices}]")
 
     def verify_(self) -> None:
         if (self.value.type, array_type(self.array).scalar) != (f64, f32):
@@ -249,9 +247,7 @@ class AtomicOp(Atomic):
     name = "kd.atomic"
     combiner = prop_def(StringAttr)
 
-    assembly_format = (
-        "$combiner $value `,` $array `[` $indices `]` attr-dict `:` type($value) `,` type($array) `->` type($result)"
-    )
+    print, parse = syntax("{combiner} {value}, {array}[{indices}]{types}")
 
 
 @irdl_op_definition
@@ -261,10 +257,7 @@ class CompareSwapOp(Atomic):
     name = "kd.compare_swap"
     expected = operand_def()
 
-    assembly_format = (
-        "$value `,` $array `[` $indices `]` `if` $expected attr-dict"
-        " `:` type($value) `,` type($array) `,` type($expected) `->` type($result)"
-    )
+    print, parse = syntax("{value}, {array}[{indices}] if {expected}{types}")
 
 
 @irdl_op_definition
@@ -293,7 +286,7 @@ class CheckOp(IRDLOperation):
     kind = prop_def(StringAttr)
     message = prop_def(StringAttr)
 
-    assembly_format = "$condition `else` $kind $message `(` $values `)` attr-dict"
+    print, parse = syntax("{condition} else {kind} {message}({values})")
 
 
 @irdl_op_definition
@@ -326,7 +319,7 @@ class AttemptOp(IRDLOperation):
     callee = prop_def(SymbolRefAttr)
     outputs = var_result_def()
 
-    assembly_format = "$callee `(` $arguments `)` attr-dict `:` functional-type($arguments, $outputs)"
+    print, parse = syntax("{callee}({arguments}){types}")
 
 
 @irdl_op_definition
@@ -368,16 +361,41 @@ class ParallelOp(IRDLOperation):
             raise VerifyException("kd.parallel must take, yield and return the types that it carries")
 
     def print(self, printer: Printer) -> None:
-        print_for_op_like(printer, self.lb, self.ub, self.step, self.iter_args, self.body)
+        counter, *carried = self.body.block.args
+        for word, value in ((" ", counter), (" = ", self.lb), (" to ", self.ub), (" step ", self.step)):
+            printer.print_string(word)
+            printer.print_ssa_value(value)
+        if carried:
+            printer.print_string(" iter_args")
+            with printer.in_parens():
+                pairs = zip(carried, self.iter_args, strict=True)
+                printer.print_list(pairs, lambda pair: print_assignment(printer, *pair))
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        printer.print_string(" ")
+        printer.print_region(self.body, print_entry_block_args=False, print_block_terminators=bool(carried))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        lower, upper, step, initial, body = parse_for_op_like(parser)
-        assert isinstance(upper, SSAValue) and isinstance(step, SSAValue)
-        if not isinstance(body.block.last_op, YieldOp):
-            body.block.add_op(YieldOp())
+        def after(word: str) -> SSAValue:
+            parser.parse_characters(word)
+            return parse_value(parser)
+
+        def assignment() -> tuple[Parser.Argument, SSAValue]:
+            name, value = parser.parse_argument(expect_type=False), after("=")
+            return name.resolve(value.type), value
+
+        (counter, lower), upper, step = assignment(), after("to"), after("step")
+        carries = parser.parse_optional_keyword("iter_args")
+        pairs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, assignment) if carries else []
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        body = parser.parse_region([counter, *(argument for argument, _ in pairs)])
+        if not isinstance(body.blocks[0].last_op, YieldOp):
+            body.blocks[0].add_op(YieldOp())
         return cls.create(
-            operands=[lower, upper, step, *initial], result_types=[value.type for value in initial], regions=[body]
+            operands=[lower, upper, step, *(value for _, value in pairs)],
+            result_types=[value.type for _, value in pairs],
+            attributes=attributes.data if attributes else {},
+            regions=[body],
         )
 
 
@@ -391,7 +409,7 @@ class LookupOp(IRDLOperation):
     result = result_def()
 
     traits = traits_def(Pure())
-    assembly_format = "$table `[` $index `]` attr-dict `:` type($index) `->` type($result)"
+    print, parse = syntax("{table}[{index}]{types}")
 
 
 class BinaryOp(IRDLOperation):

@@ -14,6 +14,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, Pure, RecursiveMemoryEffect
 
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
 RESIDENT_BLOCKS = "launch.resident_blocks"
@@ -32,7 +33,7 @@ class TasksOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = "$count `work` $work attr-dict-with-keyword $body"
+    print, parse = syntax("({body.args}) in {count} work {work} {body}")
 
 
 @irdl_op_definition
@@ -45,7 +46,7 @@ class RunTasksOp(IRDLOperation):
     captured = var_operand_def()
     callee = prop_def(SymbolRefAttr)
 
-    assembly_format = "$callee `(` $captured `)` $count `work` $work attr-dict `:` `(` type($captured) `)`"
+    print, parse = syntax("{callee}({captured}) in {count} work {work}")
 
 
 @irdl_op_definition
@@ -63,9 +64,8 @@ class GridOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect())
-    assembly_format = (
-        "$blocks `blocks` `of` $block_size `shared` $shared_bytes `resident` $resident_blocks"
-        " attr-dict-with-keyword $body"
+    print, parse = syntax(
+        "({body.args}) in {blocks} blocks of {block_size} shared {shared_bytes} resident {resident_blocks} {body}"
     )
 
 
@@ -79,7 +79,7 @@ class WorkspaceOp(IRDLOperation):
     result = result_def(ArrayType)
 
     traits = traits_def(Pure())
-    assembly_format = "$length `at` $offset attr-dict `:` type($result)"
+    print, parse = syntax("{length} at {offset}{types}")
 
 
 @irdl_op_definition
@@ -91,7 +91,7 @@ class FetchOp(IRDLOperation):
     result = result_def()
 
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$array attr-dict `:` type($array) `->` type($result)"
+    print, parse = syntax("{array}{types}")
 
 
 LAUNCH = Dialect("launch", [TasksOp, RunTasksOp, GridOp, WorkspaceOp, FetchOp])

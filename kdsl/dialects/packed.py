@@ -4,6 +4,7 @@ from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, i64
 from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def
 
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
 ENTRY = "packed.entry"
@@ -55,7 +56,7 @@ class FieldOp(IRDLOperation):
     field = prop_def(StringAttr)
     result = result_def(i64)
 
-    assembly_format = "$tensor $field attr-dict"
+    print, parse = syntax("{tensor}, {field}")
 
 
 @irdl_op_definition
@@ -66,7 +67,7 @@ class ArrayOp(IRDLOperation):
     tensor = operand_def(PointerType)
     result = result_def(ArrayType)
 
-    assembly_format = "$tensor attr-dict `:` type($result)"
+    print, parse = syntax("{tensor}{types}")
 
 
 @irdl_op_definition
@@ -77,7 +78,7 @@ class HandOverOp(IRDLOperation):
     array = operand_def(ArrayType)
     result = result_def(PointerType)
 
-    assembly_format = "$array attr-dict `:` type($array)"
+    print, parse = syntax("{array}{types}")
 
 
 @irdl_op_definition
@@ -88,7 +89,7 @@ class PutOp(IRDLOperation):
     position = prop_def(IntegerAttr[I64])
     tag = prop_def(IntegerAttr[I64])
 
-    assembly_format = "$payload `,` $values `[` $position `]` `tag` $tag attr-dict `:` type($payload)"
+    print, parse = syntax("{payload}, {values}[{position}] tag {tag}")
 
 
 PACKED = Dialect("packed", [TagOp, PayloadOp, TensorOp, FieldOp, ArrayOp, HandOverOp, PutOp], [PointerType])

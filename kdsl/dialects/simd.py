@@ -18,6 +18,7 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 
 from kdsl.dialects.kd import verify_access
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
 
@@ -28,7 +29,7 @@ class BroadcastOp(IRDLOperation):
     result = result_def(VectorType)
 
     traits = traits_def(Pure())
-    assembly_format = "$scalar attr-dict `:` type($scalar) `->` type($result)"
+    print, parse = syntax("{scalar}{types}")
 
 
 @irdl_op_definition
@@ -52,7 +53,7 @@ class ApplyOp(IRDLOperation):
     result = result_def(VectorType)
 
     traits = traits_def(Pure())
-    assembly_format = "$opcode $inputs attr-dict `:` functional-type($inputs, $result)"
+    print, parse = syntax("{opcode}({inputs}){types}")
 
 
 @irdl_op_definition
@@ -63,7 +64,7 @@ class ShuffleOp(IRDLOperation):
     result = result_def(VectorType)
 
     traits = traits_def(Pure())
-    assembly_format = "$vector $lanes attr-dict `:` type($vector) `->` type($result)"
+    print, parse = syntax("{vector}{lanes}{types}")
 
 
 @irdl_op_definition
@@ -74,7 +75,7 @@ class ExtractOp(IRDLOperation):
     result = result_def()
 
     traits = traits_def(Pure())
-    assembly_format = "$vector `[` $lane `]` attr-dict `:` type($vector) `->` type($result)"
+    print, parse = syntax("{vector}[{lane}]{types}")
 
 
 @irdl_op_definition
@@ -87,7 +88,7 @@ class InsertOp(IRDLOperation):
     result = result_def(T)
 
     traits = traits_def(Pure())
-    assembly_format = "$scalar `,` $vector `[` $lane `]` attr-dict `:` type($scalar) `->` type($result)"
+    print, parse = syntax("{scalar}, {vector}[{lane}]{types}")
 
 
 @irdl_op_definition
@@ -97,7 +98,7 @@ class AnyOp(IRDLOperation):
     result = result_def(i1)
 
     traits = traits_def(Pure())
-    assembly_format = "$mask attr-dict `:` type($mask)"
+    print, parse = syntax("{mask}")
 
 
 @irdl_op_definition
@@ -112,10 +113,7 @@ class LoadOp(IRDLOperation):
     result = result_def(VectorType)
 
     traits = traits_def(MemoryReadEffect())
-    assembly_format = (
-        "$array `[` $indices `]` `steps` $steps `if` $mask attr-dict"
-        " `:` type($array) `[` type($indices) `]` type($mask) `->` type($result)"
-    )
+    print, parse = syntax("{array}[{indices}] steps {steps} if {mask}{types}")
 
     def verify_(self) -> None:
         verify_access(self, self.array, len(self.indices), self.result)
@@ -133,10 +131,7 @@ class StoreOp(IRDLOperation):
     steps = prop_def(DenseArrayBase[I64])
 
     traits = traits_def(MemoryWriteEffect())
-    assembly_format = (
-        "$value `,` $array `[` $indices `]` `steps` $steps `if` $mask attr-dict"
-        " `:` type($value) `->` type($array) `[` type($indices) `]` type($mask)"
-    )
+    print, parse = syntax("{value}, {array}[{indices}] steps {steps} if {mask}")
 
     def verify_(self) -> None:
         verify_access(self, self.array, len(self.indices), self.value)

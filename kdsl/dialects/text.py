@@ -3,24 +3,54 @@
 A location is printed only where the source line changes; the parser gives an op without one that of the op before.
 """
 
+import bisect
 import functools
 import io
 
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, gpu, math, scf
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, i1, i64
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from kdsl.dialects import array, device, kd, launch, packed, sim, simd, tile
 from kdsl.dialects.locations import UNKNOWN, positions_of
+from kdsl.dialects.opcodes import constant_of
 
 _DIALECTS = (builtin.Builtin, func.Func, arith.Arith, math.Math, scf.Scf, gpu.GPU)
 _OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
+_LONGEST_NUMBER = 8  # characters, in the name of a constant
 
 
-class _LocatingPrinter(Printer):
+def _name_for(value: SSAValue) -> str:
+    """A constant is shared by all that need its number, so it goes by that rather than by one variable's name."""
+    op = value.owner
+    if isinstance(op, arith.ConstantOp) and (number := constant_of(value)) is not None:
+        if value.type == i1:
+            return "true" if number else "false"
+        digits = f"{number}".replace("+", "")
+        suffix = "" if value.type == i64 or isinstance(number, float) else f"_{value.type}"
+        return f"c{digits}{suffix}" if len(digits) <= _LONGEST_NUMBER else "constant"
+    if not value.name_hint and isinstance(op, kd.AxisQuery) and op.array.name_hint:
+        return f"{op.array.name_hint}.{op.name.removeprefix('kd.')}{op.axis.value.data}"
+    if isinstance(value, BlockArgument) and isinstance(
+        outer := value.block.parent_op(), array.Iterating | array.ViewOp
+    ):
+        return array.counter_name(outer, value.index) if value.block.parent is outer.body else value.name_hint
+    return value.name_hint
+
+
+class _NamingPrinter(Printer):
+    def print_ssa_value(self, value: SSAValue) -> str:
+        own, value.name_hint = value.name_hint, _name_for(value)
+        try:
+            return super().print_ssa_value(value)
+        finally:
+            value.name_hint = own
+
+
+class _LocatingPrinter(_NamingPrinter):
     _lines: tuple[tuple[str, int], ...] = ()
 
     def print_op(self, op: Operation) -> None:
@@ -38,6 +68,25 @@ def print_ir(op: Operation) -> str:
     stream = io.StringIO()
     _LocatingPrinter(stream).print_op(op)
     return stream.getvalue() + "\n"
+
+
+def print_lines(root: Operation) -> list[tuple[str, LocationAttr]]:
+    """Each line of the text, which here has no locations, with the location of the op that it is part of."""
+    stream, starts = io.StringIO(), [(0, root.location)]
+
+    class Recorder(_NamingPrinter):
+        def print_op(self, op: Operation) -> None:
+            around = starts[-1][1]
+            starts.append((stream.tell(), UNKNOWN if isinstance(op, arith.ConstantOp) else op.location))
+            super().print_op(op)
+            starts.append((stream.tell() + 1, around))
+
+    Recorder(stream).print_op(root)
+    lines, end = [], -1
+    for line in stream.getvalue().split("\n"):
+        end += len(line) + 1
+        lines.append((line, starts[bisect.bisect_right(starts, end, key=lambda start: start[0]) - 1][1]))
+    return lines
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from kdsl.dialects.device import WarpOp
+from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType, array_type, with_lanes
 
 LEAST_CAPABILITY = 80
@@ -49,7 +50,7 @@ class MmaOp(WarpOp):
     right = prop_def(StringAttr)
     result = result_def(T)
 
-    assembly_format = "$left `by` $right `(` $factors `)` `onto` $sums attr-dict `:` type($result)"
+    print, parse = syntax("{left} by {right} ({factors}) onto {sums}{types}")
 
     def verify_(self) -> None:
         type = SUM_TYPES.get((self.left.data, self.right.data))
@@ -71,9 +72,7 @@ class LoadMatricesOp(WarpOp):
     transposed = prop_def(IntegerAttr[I64])
     registers = var_result_def(i32)
 
-    assembly_format = (
-        "$array `[` $indices `]` `transposed` $transposed attr-dict `:` type($array) `->` type($registers)"
-    )
+    print, parse = syntax("{array}[{indices}] transposed {transposed}{types}")
 
     def verify_(self) -> None:
         if len(self.indices) != array_type(self.array).rank or len(self.registers) != 4:
@@ -95,10 +94,7 @@ class CopyAsyncOp(IRDLOperation):
     present = operand_def(i1)
 
     irdl_options = (AttrSizedOperandSegments(),)
-    assembly_format = (
-        "$source `[` $source_indices `]` `to` $target `[` $target_indices `]` `if` $present attr-dict"
-        " `:` type($source) `->` type($target)"
-    )
+    print, parse = syntax("{source}[{source_indices}] to {target}[{target_indices}] if {present}")
 
     def verify_(self) -> None:
         ranks = array_type(self.source).rank, array_type(self.target).rank

@@ -115,7 +115,7 @@ class Expressions:
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(name):
-                if isinstance(value, Scalar):
+                if isinstance(value, Scalar) and not self.t.in_library:
                     suggest_name(value.value, name)
                 elif isinstance(value, Array) and value.view is None and not self.t.in_library:
                     suggest_name(value.base, name)

@@ -18,7 +18,6 @@ from kdsl.frontend.conversions import cast
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.nests.producers import PRODUCT
 
-_COUNTERS = "ijklmn"
 _PART = 256  # elements
 
 
@@ -172,8 +171,7 @@ def _nest(
 ) -> Values:
     if len(indices) == len(op.shape):
         return body(indices, initial)
-    name = op.body.block.args[len(indices)].name_hint
-    name = name or ("r" if isinstance(op, array.ReduceOp) else _COUNTERS[len(indices) % len(_COUNTERS)])
+    name = array.counter_name(op, len(indices))
     results = b.loop(
         0, op.shape[len(indices)], initial, lambda k, values: _nest(b, op, [*indices, k], values, body), name=name
     )
