@@ -19,6 +19,7 @@ class Verdict:
     updates: dict[kd.StoreOp, ElementUpdate] = field(default_factory=dict)
     reductions: set[Reduction] = field(default_factory=set)
     watchers: list[kd.LoadOp] = field(default_factory=list)  # of what atomics change, which must be atomic too
+    conflict: Conflict = field(init=False)  # the most certain one
 
 
 def judge_arrays(loop: Loop, dependences: Dependences) -> list[Verdict]:
@@ -30,7 +31,10 @@ def judge_arrays(loop: Loop, dependences: Dependences) -> list[Verdict]:
         same_value = isinstance(write, kd.StoreOp) and isinstance(other, kd.StoreOp) and write.value is other.value
         if not (same_value and write.value not in inside and conflict.certainty is not Certainty.OVERLAP):
             by_array.setdefault(write.array, []).append(conflict)
-    return [_judge(loop, array, conflicts) for array, conflicts in by_array.items()]
+    verdicts = [_judge(loop, array, conflicts) for array, conflicts in by_array.items()]
+    for verdict, conflicts in zip(verdicts, by_array.values(), strict=True):
+        verdict.conflict = max(conflicts, key=lambda conflict: conflict.certainty)
+    return verdicts
 
 
 def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:

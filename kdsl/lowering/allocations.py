@@ -24,11 +24,13 @@ from kdsl.dialects.structure import (
     yielded,
 )
 from kdsl.dialects.types import ArrayType, array_type
+from kdsl.rewrites.watching import step
 
 _MOST_STACK_BYTES, _MOST_DEVICE_STACK_BYTES = 4096, 256  # of one array
 _STACK_BUDGET = 1 << 17  # of all in one function, since a thread's stack may be small
 
 
+@step
 def place_allocations(function: func.FuncOp, *, on_gpu: bool) -> None:
     """Small arrays go on the stack. The others leave the loops that do not change their shape, and share memory."""
     for result in yielded(function.body.block):
@@ -97,6 +99,7 @@ def _is_inside(value: SSAValue, op: Operation) -> bool:
     return owner is not None and op in enclosing(owner)
 
 
+@step
 def insert_frees(function: func.FuncOp) -> None:
     """After the last use of each value that may hold an allocation. It is kept if a value that is still needed does."""
     _free_in(function.body.block, [], Aliasing(function))

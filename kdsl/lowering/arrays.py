@@ -17,6 +17,7 @@ from kdsl.dialects.types import ArrayType, array_type, dtype_of, is_float, is_ha
 from kdsl.frontend.conversions import cast
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.nests.producers import PRODUCT
+from kdsl.rewrites.watching import step
 
 _PART = 256  # elements
 
@@ -25,6 +26,7 @@ def has_array_ops(function: func.FuncOp) -> bool:
     return any(isinstance(op, array.Iterating | array.MatmulOp | array.ViewOp) for op in function.walk())
 
 
+@step
 def expand_products(function: func.FuncOp) -> None:
     """a @ b  ->  compute i, j: reduce k: a[i, k] * b[k, j]"""
     for op in [op for op in function.walk() if isinstance(op, array.MatmulOp)]:
@@ -67,6 +69,7 @@ def _product(b: Builder, op: array.MatmulOp) -> SSAValue:
     return compute.results[0]
 
 
+@step
 def resolve_views(function: func.FuncOp) -> None:
     """Accesses go to a view's base already. What is left is a view that is returned, or that meets another."""
     for op in [op for op in function.walk() if isinstance(op, array.ViewOp)]:
@@ -89,6 +92,7 @@ def _strided(b: Builder, op: array.ViewOp) -> SSAValue:
     return b.strided(op.array, indices, op.shape, list(map(stride, axes)), op.result.type)
 
 
+@step
 def split_own_reductions(function: func.FuncOp) -> None:
     """A loop that carries what only the user's combiner can merge runs in order. So give it parts, which need not.
 
@@ -136,6 +140,7 @@ def _in_parts(op: array.ReduceOp) -> array.ReduceOp:
     return total
 
 
+@step
 def lower_to_nests(function: func.FuncOp) -> None:
     for op in [op for op in function.walk(region_first=True) if isinstance(op, array.Iterating)]:
         b = Builder.before(op)

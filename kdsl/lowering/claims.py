@@ -13,8 +13,10 @@ from kdsl.dialects import kd, sim
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.structure import Access, Loop, counter, defined_in, enclosing, loops_in, replace, terminator
 from kdsl.interface.simulation import Touch
+from kdsl.rewrites.watching import step
 
 
+@step
 def claim_doubtful_accesses(function: func.FuncOp, prover: Prover) -> None:
     aliasing = Aliasing(function)
     loops = [loop for loop in loops_in(function) if isinstance(loop, kd.ParallelOp)]

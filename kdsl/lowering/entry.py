@@ -18,11 +18,13 @@ from kdsl.frontend.conversions import cast
 from kdsl.interface.abi import DLPACK_BFLOAT, DLPACK_TYPE_CODES, DeviceType, Tag
 from kdsl.interface.dtypes import is_bfloat16, kind_of, part_of
 from kdsl.interface.signature import MAX_EXTENT
+from kdsl.rewrites.watching import step
 
 _TAGS = {"b": Tag.BOOL, "i": Tag.INT, "u": Tag.INT, "f": Tag.FLOAT}
 _INT, _FLOAT = np.dtype(np.int64), np.dtype(np.float64)
 
 
+@step
 def add_packed_entry(module: ModuleOp, device: DeviceType) -> None:
     kernel = kernel_of(module)
     name, parameters, dtypes = kernel.sym_name.data, parameters_of(kernel), result_dtypes_of(kernel)

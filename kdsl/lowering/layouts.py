@@ -13,8 +13,10 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import blocks_of, passed_on, sources
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.interface.program import Layout
+from kdsl.rewrites.watching import step
 
 
+@step
 def mark_unit_axes(function: func.FuncOp, layouts: Mapping[int, Layout]) -> None:
     """Arrays that meet in a variable keep a unit axis there only if they agree on it."""
     ops = list(function.walk())

@@ -14,10 +14,12 @@ from kdsl.dialects.functions import function_of, functions_of
 from kdsl.dialects.structure import Failing, captured_by, replace
 from kdsl.dialects.types import ArrayType
 from kdsl.interface.names import identifier
+from kdsl.rewrites.watching import step
 
 DEVICE_MODULE = "device"
 
 
+@step
 def outline_launches(module: ModuleOp) -> None:
     device_functions: list[Operation] = []
     for host in functions_of(module):

@@ -11,8 +11,10 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import body_ops, counter, defined_in, replace
 from kdsl.dialects.types import ArrayType, dtype_of
 from kdsl.rewrites.nests.fusion import outer_blocks
+from kdsl.rewrites.watching import step
 
 
+@step
 def read_before_updating(function: func.FuncOp) -> None:
     """for i: a[i] += 1  ->  for i: old[i] = a[i];  for i: a[i] = old[i] + 1"""
     aliasing = Aliasing(function)

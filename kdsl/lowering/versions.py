@@ -23,6 +23,7 @@ from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.shapes import ShapeSolver, has_open_shapes, spell_out_shapes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.unroll import unroll_short_loops
+from kdsl.rewrites.watching import stepping
 
 Schedule = Callable[[func.FuncOp, Prover], None]
 _MOST_ROUNDS = 4
@@ -98,7 +99,8 @@ def _version(
     prover = Prover(moderate)
     remover = CheckRemover(version, prover, may_assume=tier is Tier.IN_RANGE)
     if UNOPTIMISED not in kernel.attributes:
-        remover.run()
+        with stepping("remove_checks", version):
+            remover.run()
     if UNCHECKED in version.attributes:
         drop_index_checks(version)
     copier = Copier(b, dict(zip(version.args, arguments, strict=True)))
@@ -151,6 +153,7 @@ def _settle_shapes(
         tests += assumptions_hold(
             Copier(b, dict(zip(version.args, arguments, strict=True))), solver.prover, moderate, ()
         )
-        solver.apply()
+        with stepping("settle_shapes", version):
+            solver.apply()
         simplify(version)
     return tests

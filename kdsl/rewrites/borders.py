@@ -17,6 +17,7 @@ from kdsl.dialects.opcodes import definition, opcode_of
 from kdsl.dialects.structure import Loop, blocks_of, counter, defined_in, inner_ops, replace
 from kdsl.dialects.types import array_type
 from kdsl.rewrites.checks import evaluate
+from kdsl.rewrites.watching import remark, step
 
 _PLAIN = frozenset({"addi", "subi", "muli"})
 _SIGNED_TESTS = frozenset({"slt", "sle", "sgt", "sge", "eq", "ne"})
@@ -32,6 +33,7 @@ class _Bend:
     claims: Claims | None
 
 
+@step
 def peel_borders(function: func.FuncOp, prover: Prover) -> bool:
     """for j in 0..m: x[max(j - 1, 0)]  ->  for j in 0..1: x[max(j - 1, 0)];  for j in 1..m: x[j - 1]"""
     pending, changed = _outermost_loops(function), False
@@ -62,6 +64,7 @@ def _peel(loop: Loop, prover: Prover) -> Loop:
             limits += needs
     if not plain:
         return loop
+    remark(loop, "split: the iterations at its borders run apart and in order, so that the others have plain indices")
     b = Builder.before(loop)
     end = b.op("maxsi", loop.ub, loop.lb)
     lower, upper = _interior(b, loop, end, list(dict.fromkeys(limits)))

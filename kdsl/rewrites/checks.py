@@ -14,6 +14,7 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import definition, integer_of, is_arithmetic
 from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, enclosing, replace
 from kdsl.dialects.types import is_float
+from kdsl.rewrites.watching import step
 
 WIDE = IntegerType(128)
 _INDEX_ARITHMETIC = frozenset({"addi", "subi", "muli", "minsi", "maxsi", "floordivsi", "select", "absi", "extent"})
@@ -110,6 +111,7 @@ def wrapped(b: Builder, op: kd.IndexOp) -> SSAValue:
     return b.select(b.op("slt", op.index, 0), b.add(op.index, op.extent), op.index)
 
 
+@step
 def drop_index_checks(function: func.FuncOp) -> None:
     for op in [op for op in function.walk() if isinstance(op, kd.IndexOp)]:
         replace(op, [wrapped(Builder.before(op), op)])

@@ -10,6 +10,7 @@ from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import is_arithmetic
 from kdsl.dialects.structure import body_ops, carried, counter, defined_in, replace, terminator, yielded
+from kdsl.rewrites.watching import Topic, remark
 
 _ENOUGH = 64  # iterations, to keep many threads busy
 
@@ -56,6 +57,8 @@ def lengthen(nest: Sequence[kd.ParallelOp], grain: int) -> None:
     for i in 0..n: for j in 0..m  ->  for k in 0..n*parts: i, p = divmod(k, parts); for j in part p of 0..m
     `parts` is 1 where `n` is large already. The last loop is cut at multiples of `grain`.
     """
+    for loop in nest[1:]:
+        remark(loop, "threaded too, if {} has few iterations", nest[0], topic=Topic.THREADS)
     b = Builder.before(nest[0])
     counts = [b.trip_count(loop.lb, loop.ub) for loop in nest]
     wanted = [b.constant(_ENOUGH)]

@@ -31,6 +31,7 @@ from kdsl.rewrites.floats import inline_math
 from kdsl.rewrites.jam import unroll_and_jam
 from kdsl.rewrites.tasks import estimate_work, share_out
 from kdsl.rewrites.vectorise import vectorise
+from kdsl.rewrites.watching import Topic, remark, step
 
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0
 _MOST_JAMMED_OPS = 60
@@ -44,6 +45,7 @@ class _Plan:
     cycles: dict[AnyLoop, float] = field(default_factory=dict)  # of one iteration, without the loops inside
 
 
+@step
 def schedule_for_cpu(function: func.FuncOp, prover: Prover, processor: Processor) -> None:
     scheduler = _Scheduler(function, prover, processor)
     for loop in list(_outermost_parallel(function.body.block)):
@@ -90,7 +92,10 @@ class _Scheduler:
         best = _Plan(trips * own, cycles={loop: own})
         for inner in map(self._plan, inner_loops(loop)):
             best = _Plan(best.cost + trips * inner.cost, best.vectors | inner.vectors, best.cycles | inner.cycles)
-        if not isinstance(loop, kd.ParallelOp) or not (lanes := Lanes(loop)).possible:
+        if not isinstance(loop, kd.ParallelOp):
+            return best
+        if not (lanes := Lanes(loop)).possible:
+            remark(loop, "each iteration has arrays of its own, or may wait for another", topic=Topic.NO_LANES)
             return best
         widths = choose_widths(loop, lanes, self._processor)
         overhead = _TAIL_CYCLES + _REDUCTION_CYCLES * len(loop.iter_args)
@@ -98,6 +103,7 @@ class _Scheduler:
         cost = lanes_run / widths.body * self._costs.in_lanes(loop, lanes, widths.body) + overhead
         is_meant = kd.LANES in loop.attributes
         if not is_meant and (cost >= best.cost or any(kd.LANES in each.attributes for each in best.vectors)):
+            remark(loop, "its accesses and operations are estimated to be faster as scalars", topic=Topic.NO_LANES)
             return best
         nest = [inner for inner in loop.walk() if isinstance(inner, AnyLoop)]
         return _Plan(

@@ -7,6 +7,7 @@ from kdsl.analysis.memory import Allocation
 from kdsl.dialects import array, kd, simd
 from kdsl.dialects.opcodes import is_arithmetic
 from kdsl.dialects.structure import Loop, blocks_of, carried, erase, sources, yielded
+from kdsl.rewrites.watching import step
 
 _STRUCTURE = (Loop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, array.Iterating, array.ViewOp)
 
@@ -69,6 +70,7 @@ def _twins(value: SSAValue) -> list[SSAValue]:
     return []
 
 
+@step
 def erase_unused(root: Operation) -> None:
     """The quick half of the job: ops whose results have no use at all, and new arrays that are never read."""
     for new in [op.result for op in root.walk() if isinstance(op, Allocation)]:

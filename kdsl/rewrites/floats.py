@@ -19,10 +19,12 @@ from kdsl.frontend.trace import trace_scalar_function
 from kdsl.interface.signature import ScalarSpec
 from kdsl.library.math import FUNCTIONS
 from kdsl.rewrites.simplify import simplify
+from kdsl.rewrites.watching import step
 
 _LARGEST_WHOLE_EXPONENT = 64
 
 
+@step
 def reduce_powers(function: func.FuncOp) -> bool:
     """x ** 2  ->  x * x, and likewise other small exponents, as far as that stays within 2 ULP."""
     powers = [op for op in function.walk() if opcode_of(op) == "powf"]
@@ -74,6 +76,7 @@ def _whole_power(b: Builder, x: SSAValue, exponent: int) -> SSAValue:
     return b.select(b.op("f.olt", b.op("absf", low), b.op("absf", high)), b.op("addf", high, low), high)
 
 
+@step
 def fuse_multiply_adds(root: Operation) -> None:
     """a * b + c  ->  fma(a, b, c). Done here rather than by LLVM, so that vector bodies and scalar tails agree."""
     for op in [op for op in root.walk() if opcode_of(op) in ("addf", "subf")]:
@@ -88,11 +91,13 @@ def fuse_multiply_adds(root: Operation) -> None:
                 break
 
 
+@step
 def drop_rounding_marks(function: func.FuncOp) -> None:
     for op in [op for op in function.walk() if isinstance(op, kd.RoundedOp)]:
         replace(op, op.operands)
 
 
+@step
 def inline_math(op: Operation) -> None:
     for call in [inner for inner in op.walk() if opcode_of(inner) in LIBRARY_OPCODES]:
         body = _library_body(str(opcode_of(call)), call.results[0].type, len(call.operands))

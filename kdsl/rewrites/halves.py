@@ -12,6 +12,7 @@ from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import constant_of, opcode_of
 from kdsl.dialects.structure import Access, blocks_of, loops_in, replace
 from kdsl.dialects.types import is_half
+from kdsl.rewrites.watching import step
 
 _EXACT = frozenset(
     {"select", "rounded", "negf", "absf", "copysign", "min", "max", "minimumf", "maximumf", "minnumf", "maxnumf"}
@@ -19,6 +20,7 @@ _EXACT = frozenset(
 _STORAGE = ("truncf", "bitcast", "extf")
 
 
+@step
 def widen_halves(function: func.FuncOp) -> bool:
     """a + b : f16  ->  ext(trunc(ext(a) + ext(b))) : f32. A sum or a product over a loop is rounded only at its end."""
     ops = list(function.walk())

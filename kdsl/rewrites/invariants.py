@@ -26,12 +26,14 @@ from kdsl.dialects.structure import (
     terminator,
 )
 from kdsl.dialects.types import array_type
+from kdsl.rewrites.watching import step
 
 Element = tuple[SSAValue, ...]  # an array and its indices
 Held = dict[Element, Reduction | None]
 """The elements that a variable stands for. With a reduction, it holds only what the loop adds to the element."""
 
 
+@step
 def hoist_invariants(function: func.FuncOp, prover: Prover, *, from_parallel: bool) -> None:
     """for j: y[j] = x[i]  ->  v = x[i]; for j: y[j] = v
     for k: y[i] += x[k]    ->  s = y[i]; for k: s += x[k]; y[i] = s

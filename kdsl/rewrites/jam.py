@@ -8,11 +8,13 @@ from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop, blocks_of, body_ops, replace, yielded
+from kdsl.rewrites.watching import remark
 
 
 def unroll_and_jam(loop: kd.ParallelOp, factor: int) -> None:
     """for i: for k: f(i, k)  ->  for i by 2: for k: f(i, k); f(i + 1, k)"""
     assert not loop.iter_args
+    remark(loop, "tiled in registers: {} iterations run side by side, and share their loads", factor)
     b = Builder.before(loop)
     stop = b.sub(loop.ub, b.op("remui", b.trip_count(loop.lb, loop.ub), factor))
 

@@ -8,12 +8,14 @@ from kdsl.analysis.intervals import Intervals, within
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import INT_COMPARISONS, definition, integer_of, opcode_of
 from kdsl.dialects.structure import replace
+from kdsl.rewrites.watching import step
 
 _UNSIGNED = {"floordivsi": "divui", "floormod": "remui"}
 _NARROWABLE = frozenset("addi subi muli andi ori xori minsi maxsi absi select floordivsi floormod".split())  # noqa: SIM905
 _SHIFTS = frozenset({"shli", "shrsi"})
 
 
+@step
 def narrow_integers(function: func.FuncOp, intervals: Intervals) -> None:
     """int(u8) + int(u8)  ->  ext(int16(u8) + int16(u8)), which the next operation on it continues."""
     for op in [op for op in function.walk() if opcode_of(op)]:

@@ -6,17 +6,19 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
-from kdsl.analysis.dependences import Dependences
+from kdsl.analysis.dependences import Certainty, Conflict, Dependences
 from kdsl.analysis.memory import Aliasing, is_independent_by_making, is_opaque, is_repeatable
 from kdsl.analysis.promises import Verdict, judge_arrays
 from kdsl.analysis.prover import Prover
-from kdsl.analysis.reductions import may_reorder, reductions_of
+from kdsl.analysis.reductions import Reduction, may_reorder, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import REORDERS_ERRORS, STRICT
-from kdsl.dialects.structure import Failing, Loop, enclosing, inner_ops, loops_in, replace, terminator
+from kdsl.dialects.structure import Failing, Loop, carried, enclosing, inner_ops, loops_in, replace, terminator
+from kdsl.rewrites.watching import Topic, remark, step
 
 
+@step
 def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
     aliasing, strict = Aliasing(function), STRICT in function.attributes
     loops = [
@@ -30,29 +32,63 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
 
     reorders = functools.partial(may_reorder, strict=strict)
 
+    def is_possible(loop: Loop) -> bool:
+        for value, reduction in zip(carried(loop), reductions_of(loop), strict=True):
+            if not reorders(reduction):
+                return _in_order(loop, _why_carried_in_order(reduction), value)
+        opaque = next(filter(is_opaque, inner_ops(loop)), None)
+        return opaque is None or _in_order(loop, "{} has effects that must keep their order", opaque)
+
     def keeps_promise(loop: Loop) -> bool:
         verdicts = judge_arrays(loop, Dependences(loop, prover, aliasing))
-        if any(not verdict.is_safe or not all(map(reorders, verdict.reductions)) for verdict in verdicts):
-            return False
+        for verdict in verdicts:
+            if not verdict.is_safe or not all(map(reorders, verdict.reductions)):
+                return _depends(loop, verdict.conflict)
         for verdict in verdicts:
             _form_updates(verdict)
         return True
 
     def is_independent(loop: Loop) -> bool:
-        reorders_errors = loop not in any_error and any(isinstance(op, Failing) for op in inner_ops(loop))
-        if loop in around_promise or (reorders_errors and not repeatable):
-            return False
-        if not is_independent_by_making(loop, aliasing) and any(Dependences(loop, prover, aliasing).conflicts()):
-            return False
-        if reorders_errors:
+        if loop in around_promise:
+            return _in_order(loop, "the parallel loops inside it are chosen instead")
+        failing = None if loop in any_error else next((op for op in inner_ops(loop) if isinstance(op, Failing)), None)
+        by_making = is_independent_by_making(loop, aliasing)
+        if not by_making and (conflict := next(Dependences(loop, prover, aliasing).conflicts(), None)):
+            return _depends(loop, conflict)
+        if failing and not repeatable:
+            return _in_order(loop, "{} may raise, and the error must be that of the first iteration that does", failing)
+        if failing:
             function.attributes[REORDERS_ERRORS] = UnitAttr()
         return True
 
     for loop in loops:
-        possible = all(map(reorders, reductions_of(loop))) and not any(map(is_opaque, inner_ops(loop)))
-        parallel = possible and (keeps_promise(loop) if loop in promised else is_independent(loop))
+        parallel = is_possible(loop) and (keeps_promise(loop) if loop in promised else is_independent(loop))
+        if parallel:
+            remark(loop, "", topic=Topic.PARALLEL)
         if parallel != (loop in promised):
             set_parallel(loop, parallel)
+
+
+def _in_order(loop: Loop, why: str, *mentioned: object) -> bool:
+    remark(loop, why, *mentioned, topic=Topic.IN_ORDER)
+    return False
+
+
+def _why_carried_in_order(reduction: Reduction | None) -> str:
+    if reduction is None:
+        return "each iteration depends on the {} that the one before left"
+    if reduction.in_order:
+        return "with NaN, {} depends on the order; `max(s, v)` or `min(s, v)`, with the variable first, would not"
+    return "`strict=True` keeps the order in which {} is rounded"
+
+
+def _depends(loop: Loop, conflict: Conflict) -> bool:
+    if conflict.certainty is Certainty.OVERLAP:
+        return _in_order(loop, "{} writes an argument that may overlap itself or another", conflict.write)
+    writes = "writes" if conflict.certainty is Certainty.CERTAIN else "may write"
+    does = "reads" if isinstance(conflict.other, kd.LoadOp) else "writes"
+    text = f"a dependence: one iteration {writes} as {{}} the element that another {does} as {{}}"
+    return _in_order(loop, text, conflict.write, conflict.other)
 
 
 def _form_updates(verdict: Verdict) -> None:
@@ -71,6 +107,7 @@ def _form_updates(verdict: Verdict) -> None:
             op.erase()
 
 
+@step
 def make_serial(function: func.FuncOp) -> None:
     for loop in loops_in(function):
         if isinstance(loop, kd.ParallelOp):

@@ -8,10 +8,12 @@ from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, AnyLoop, Loop, blocks_of, counter, inner_ops, terminator
 from kdsl.dialects.types import lanes_of
+from kdsl.rewrites.watching import step
 
 _SHORT = 4096  # iterations
 
 
+@step
 def insert_polls(op: Operation, *, nested: bool = False) -> None:
     if isinstance(op, launch.GridOp) or kd.RARELY in op.attributes:
         return

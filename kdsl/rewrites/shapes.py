@@ -16,6 +16,7 @@ from kdsl.dialects.structure import defined_in, replace, sources
 from kdsl.dialects.types import array_type
 from kdsl.interface.program import Layout
 from kdsl.rewrites.checks import WIDE, FromArguments, evaluate
+from kdsl.rewrites.watching import step
 
 type Measure = tuple[SSAValue, type[kd.AxisQuery], int]
 """An extent or a stride of an array."""
@@ -221,6 +222,7 @@ def has_open_shapes(function: func.FuncOp) -> bool:
     return any(isinstance(op, (kd.StridedOp, *kd.SHAPE_OPS)) for op in function.walk())
 
 
+@step
 def spell_out_shapes(function: func.FuncOp) -> None:
     """What was not settled becomes plain arithmetic."""
     for op in [op for op in function.walk() if isinstance(op, kd.SHAPE_OPS)]:

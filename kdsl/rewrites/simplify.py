@@ -15,6 +15,7 @@ from kdsl.dialects.opcodes import integer_of, is_arithmetic
 from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, terminator, yielded
 from kdsl.dialects.types import ArrayType, lanes_of
 from kdsl.rewrites.dead_code import erase_unused, live_in
+from kdsl.rewrites.watching import step
 
 _CHEAP_BRANCH = 4.0  # cycles that are better spent than risked on a misprediction
 _T = TypeVar("_T")
@@ -27,10 +28,12 @@ def prune(function: func.FuncOp) -> None:
     _rebuild(function, _Pruner, hoist=False)
 
 
+@step
 def simplify(function: func.FuncOp) -> Renaming:
     return _rebuild(function, _Simplifier, hoist=True)
 
 
+@step
 def forward_stores(function: func.FuncOp) -> Renaming:
     """Also reuse a stored value in place of loading it. This hides `a[k] += v`, so it comes after parallelism."""
     return _rebuild(function, _StoreForwarder, hoist=True)

@@ -11,10 +11,12 @@ from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, loops_in, replace
+from kdsl.rewrites.watching import step
 
 _RUN, _RUN_OF_LOOPS = 32, 4  # iterations in a row that add, or that have loops which add
 
 
+@step
 def sum_in_runs(function: func.FuncOp) -> None:
     """for i: s += x[i]  ->  for each run: {t = what s lost to rounding last time; for i in run: t += x[i]; s += t}"""
     for loop in loops_in(function):

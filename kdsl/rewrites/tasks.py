@@ -20,6 +20,7 @@ from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.interface.abi import UNKNOWN_WORK
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.watching import Topic, remark
 
 _CHUNK_CYCLES = 4096
 _MOST_CHUNKS, _MOST_COPIES = 256, 64
@@ -55,6 +56,10 @@ def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: 
 
 def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[SSAValue]) -> None:
     """Move `loop` into a task, over multiples of `grain` iterations. `shared` are the arrays that it reduces into."""
+    how = ", in chunks whose results are combined in order" if loop.iter_args or shared else ""
+    remark(loop, "threaded, if it has enough work{}", how, topic=Topic.THREADS)
+    for array in shared:
+        remark(loop, "each chunk gets a copy of {}; if that is large beside the work, there is one chunk", array)
     b, lower, upper = Builder.after(loop), loop.lb, loop.ub
     units = b.ceil_div(b.trip_count(lower, upper), grain)
 

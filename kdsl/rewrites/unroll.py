@@ -8,10 +8,12 @@ from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import is_cooperative, is_placed, loops_in, replace
+from kdsl.rewrites.watching import remark, step
 
 _MOST_TRIPS, _MOST_OPS = 12, 600
 
 
+@step
 def unroll_short_loops(function: func.FuncOp) -> bool:
     """for k in range(2): f(k)  ->  f(0); f(1)"""
     changed = False
@@ -27,6 +29,7 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
         if is_placed(loop) or (kd.INDEPENDENT in loop.attributes and trips > 1 and is_cooperative(loop)):
             continue  # its iterations are for different threads
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
+            remark(loop, "unrolled: the number of its iterations is {}", max(trips, 0))
             b = Builder.before(loop)
             values: Values = loop.iter_args
             for index in range(lower, upper):

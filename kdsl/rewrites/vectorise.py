@@ -11,6 +11,7 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import carried, replace
 from kdsl.dialects.types import with_lanes
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.watching import Topic, remark
 from kdsl.rewrites.widen import Widener
 
 
@@ -18,6 +19,8 @@ def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
     """for i in 0..n  ->  whole vectors of `body` lanes; then vectors of `tail` lanes, masked or with a scalar rest."""
     b, lanes, combiners = Builder.before(loop), Lanes(loop), Combiner.of(loop)
     assert lanes.possible
+    tail = "masked" if widths.masked_tail else "scalar"
+    remark(loop, "vectorised: {} lanes at a time, with a {} tail", widths.body, tail, topic=Topic.LANES)
     end = b.op("maxsi", loop.ub, loop.lb)
 
     def stage(start: SSAValue, width: int, partials: Values, *, masked: bool = False) -> tuple[SSAValue, Values]:

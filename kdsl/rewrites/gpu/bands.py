@@ -14,6 +14,7 @@ from kdsl.dialects.structure import Access, body_ops, carried, counter, yielded
 from kdsl.dialects.types import array_type
 from kdsl.rewrites.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.scopes import Scope
+from kdsl.rewrites.watching import Topic, remark
 
 _NEAR = 4  # elements from one iteration to the next that still share sectors of memory
 _KEEP_NEAR = frozenset("addi subi minsi maxsi absi select andi floormod remui floordivsi divui shrsi shrui".split())  # noqa: SIM905
@@ -51,6 +52,10 @@ class Band:
     def accurate_loop(self) -> kd.ParallelOp:
         """The one whose name and attributes a thread's own loop takes."""
         return next((loop for loop in self.loops if kd.ACCURATE in loop.attributes), self.fastest)
+
+    def remark(self, text: str, *mentioned: object) -> None:
+        for loop in self.loops:
+            remark(loop, text, *mentioned, topic=Topic.GRID)
 
     def motion(self, access: Access, loop: kd.ParallelOp) -> Motion:
         lanes, type = self.lanes[loop], array_type(access.array)

@@ -25,7 +25,9 @@ _ENOUGH_TO_JAM = 1 << 15  # iterations; with fewer, the inner loops are better s
 
 def map_flat(nest: Nest) -> Values:
     scope = Scope.of(nest)
-    return _launch(scope, Band(nest.loop, scope), 1)
+    band = Band(nest.loop, scope)
+    band.remark("its iterations go to the threads of a grid")
+    return _launch(scope, band, 1)
 
 
 def map_jammed(nest: Nest) -> Values | None:
@@ -44,6 +46,7 @@ def map_jammed(nest: Nest) -> Values | None:
     if rows < 2:
         return None
     band.loops.sort(key=lambda loop: loop is not jammed)
+    band.remark(f"its iterations go to the threads of a grid, and each takes {rows} neighbours along {{}}", jammed)
     if not has_loops:
         return _launch(scope, band, rows)
     is_large = b.op("sge", b.product(band.counts(Copier(b))), _ENOUGH_TO_JAM)

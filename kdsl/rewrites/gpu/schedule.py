@@ -26,10 +26,12 @@ from kdsl.rewrites.gpu.serial import fits_one_block, run_on_one_block, run_on_on
 from kdsl.rewrites.gpu.transposes import map_transposed
 from kdsl.rewrites.gpu.workspace import place_slots
 from kdsl.rewrites.parallelism import set_parallel
+from kdsl.rewrites.watching import Topic, remark, step
 
 _STRATEGIES: tuple[Strategy, ...] = (tile_contraction, map_transposed, map_jammed, map_rows, map_flat)
 
 
+@step
 def map_to_grids(function: func.FuncOp, prover: Prover, gpu: Gpu) -> None:
     mapper = _Mapper(function, prover, gpu)
     mapper.map_block(function.body.block)
@@ -117,6 +119,7 @@ class _Mapper:
             return
         blocks = blocks_of(op)
         if isinstance(op, kd.ParallelOp):
+            remark(op, "it prints, or makes arrays whose size the host cannot bound", topic=Topic.IN_ORDER)
             self._serialised.append(op)
         elif isinstance(op, AnyLoop) and self._suits_device(op):
             self._offer_one_block(op)
@@ -129,6 +132,7 @@ class _Mapper:
             return
         division = Division(self._scope([loop]), [loop])
         if (is_short := fits_one_block(division)) is not None and integer_of(is_short) != 0:
+            remark(loop, "if the parallel loops inside it are short, one block runs all of it, in one launch")
             b = division.scope.b
             blank = [b.nothing(type) for type in loop.result_types]
             one = b.block((), Nesting.BRANCH, scf.YieldOp, lambda _: run_on_one_block(division))

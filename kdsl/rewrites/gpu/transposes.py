@@ -42,6 +42,7 @@ def map_transposed(nest: Nest) -> Values | None:
         return None
     band.loops[:-1] = sorted(band.loops[:-1], key=lambda loop: loop is other)
     tiling = _Tiling(scope, band, crossing[other], TUNING["tile"] if size <= 4 else 32)
+    band.remark("tiled through shared memory, so that loads and stores both go along memory")
     return b.if_(b.op("sge", b.op("minsi", *tiling.counts[-2:]), _SHORTEST_SIDE), tiling.launch, nest.map)
 
 

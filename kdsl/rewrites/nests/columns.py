@@ -15,6 +15,7 @@ from kdsl.dialects.structure import blocks_of, counter, defined_in, inner_ops, r
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.nests.neighbours import Neighbours
+from kdsl.rewrites.watching import remark
 
 BY_COLUMNS = "kd.by_columns"
 """An attribute of a loop over columns whose inner loop, over rows, may be cut up: each part updates the totals."""
@@ -38,6 +39,7 @@ def split_column_sums(block: Block, neighbours: Neighbours) -> list[Block]:
         ):
             _split(columns, rows)  # so that it can follow its producer, tile by tile
             continue
+        remark(rows, "the whole nest has two forms, and is tiled only if this loop has {} iterations or more", _TALL)
         b = Builder.before(columns)
         results = b.if_(b.op("sge", b.trip_count(rows.lb, rows.ub), _TALL), *[lambda: Copier(b).copy(columns)] * 2)  # noqa: B023
         tall = blocks_of(b.last)[0]

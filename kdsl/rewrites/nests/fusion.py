@@ -15,6 +15,7 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import Access, blocks_of, counter, erase, replace
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.rewrites.nests.neighbours import Group, Neighbours
+from kdsl.rewrites.watching import is_watched, remark, step
 
 
 def outer_blocks(op: Operation) -> Iterator[Block]:
@@ -26,6 +27,7 @@ def outer_blocks(op: Operation) -> Iterator[Block]:
             yield block
 
 
+@step
 def fuse_nests(function: func.FuncOp, prover: Prover) -> None:
     """for i: t[i] = f(x[i]);  for i: y[i] = g(t[i], x[i])  ->  for i: y[i] = g(f(x[i]), x[i]), at every depth."""
     neighbours = Neighbours(function, prover)
@@ -33,6 +35,7 @@ def fuse_nests(function: func.FuncOp, prover: Prover) -> None:
         _fuse_in(block, neighbours)
 
 
+@step
 def fuse_rows(function: func.FuncOp, prover: Prover) -> None:
     """for i: reduce row i;  for i: map row i  ->  for i: {reduce row i; map row i}. A GPU gives the row a block."""
     neighbours = Neighbours(function, prover)
@@ -52,10 +55,25 @@ def _fuse_in(block: Block, neighbours: Neighbours) -> None:
         products = [each for each in (*group, loop) if contraction_in(each)]
         others = (inner for each in (*group, loop) if each not in products for inner in chain_from(each))
         if len(products) > 1 or (products and any(each.iter_args for each in others)):
-            return False  # its register tile needs the nest to itself
-        return all(_are_congruent(neighbours, (each, loop), each, loop) for each in group)
+            remark(loop, "not fused with {}: a matrix product's register tile needs the nest to itself", group)
+            return False
+        unlike = next((each for each in group if not _are_congruent(neighbours, (each, loop), each, loop)), None)
+        if unlike and is_watched():
+            _remark_apart(neighbours, unlike, loop)
+        return unlike is None
 
     _merge_all(neighbours.groups(block, suit), neighbours)
+
+
+def _remark_apart(neighbours: Neighbours, first: scf.ForOp, second: scf.ForOp) -> None:
+    if not neighbours.run_alike(first, second):
+        remark(second, "not fused with {}: their extents may differ", first)
+    elif pair := neighbours.out_of_step((first, second), (first, second)):
+        remark(
+            second, "not fused with {}: a dependence, through other iterations' elements of {}", first, pair[0].array
+        )
+    else:
+        remark(second, "not fused with {}: the loops inside them do not match", first)
 
 
 def _merge_all(groups: list[Group], neighbours: Neighbours) -> None:
@@ -84,6 +102,8 @@ def _are_congruent(
 
 
 def _merge(group: Group) -> scf.ForOp:
+    for loop in group[1:]:
+        remark(loop, "fused with {}", group[0])
     b = Builder.before(group[0])
 
     def body(index: SSAValue, values: Values) -> Values:

@@ -68,6 +68,11 @@ class Neighbours:
 
     def in_step(self, nests: tuple[Operation, Operation], loops: tuple[scf.ForOp, scf.ForOp]) -> bool:
         """Whether the nests share elements, that one of them writes, only between equal iterations of these loops."""
+        return self.run_alike(*loops) and self.out_of_step(nests, loops) is None
+
+    def out_of_step(
+        self, nests: tuple[Operation, Operation], loops: tuple[scf.ForOp, scf.ForOp]
+    ) -> tuple[Access, Access] | None:
         inside = defined_in(nests[0]) | defined_in(nests[1])
 
         def moving(access: Access, loop: scf.ForOp) -> set[tuple[int, Polynomial, Polynomial]]:
@@ -83,7 +88,7 @@ class Neighbours:
             return x.array is y.array and not moving(x, loops[0]).isdisjoint(moving(y, loops[1]))
 
         later = accesses_in(nests[1])
-        return self.run_alike(*loops) and all(agree(x, y) for x in accesses_in(nests[0]) for y in later)
+        return next(((x, y) for x in accesses_in(nests[0]) for y in later if not agree(x, y)), None)
 
     def _of(self, op: Operation) -> _Effects:
         if op not in self._effects:

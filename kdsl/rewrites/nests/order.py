@@ -30,8 +30,10 @@ from kdsl.dialects.structure import (
 )
 from kdsl.dialects.types import array_type
 from kdsl.rewrites.nests.fusion import outer_blocks
+from kdsl.rewrites.watching import remark, step
 
 
+@step
 def follow_layouts(function: func.FuncOp) -> None:
     """for i: for j: t[i, j] = f(x[j, i])  ->  for j: for i: t'[j, i] = f(x[j, i])"""
     aliasing, strict, sources = Aliasing(function), STRICT in function.attributes, Sources()
@@ -49,6 +51,7 @@ def follow_layouts(function: func.FuncOp) -> None:
                 continue
             levels = list(range(len(chain)))
             order = levels[::-1] if fastest == 0 else [*levels[:fastest], *levels[fastest + 1 :], fastest]
+            remark(chain[fastest], "moved innermost, since it goes along memory")
             for array in free:
                 _transpose(array, order)
             _interchange(chain, order)

@@ -28,12 +28,14 @@ from kdsl.dialects.structure import (
 from kdsl.dialects.types import ArrayType, bit_width, dtype_of
 from kdsl.native.processor import Processor
 from kdsl.rewrites.nests.tiles import IN_TILE, PRODUCT_ROWS, tile
+from kdsl.rewrites.watching import remark, step
 
 _TILE_ROWS = 2 * PRODUCT_ROWS
 _LEAST_EXTENT = 5  # of rows and of columns
 _LIGHT_EPILOGUE = 3.0  # cycles, up to which it is repeated for each row of a register tile
 
 
+@step
 def pack_panels(function: func.FuncOp, prover: Prover, processor: Processor) -> None:
     """for i: for j: reduce k: f(a[i, k], b[k, j])  ->
     packed[p, k, l] = b[k, p * width + l];  for tile: for p: for i in tile: for l: reduce k: f(a[i, k], packed[p, k, l])
@@ -72,6 +74,8 @@ class _Panels:
         found = self.found
         for value in self._shared_by_rows():
             self._pack(value)
+        packs = ", for which what all rows read is packed" if self.packs else ""
+        remark(found.columns, "tiled into panels of {} columns{}", self.width, packs)
         for loop in found.depth:
             loop.attributes.pop(kd.ACCURATE, None)  # as in a matrix product
         tiles = found.rows.parent_op()

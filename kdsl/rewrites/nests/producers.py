@@ -29,6 +29,7 @@ from kdsl.dialects.structure import (
 from kdsl.dialects.types import array_type, is_float
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import fuse_multiply_adds
+from kdsl.rewrites.watching import Topic, remark, step
 
 PRODUCT = "array.product"
 """An attribute of a matrix product's `array.compute`. It keeps its own nest, into which its consumer may be fused."""
@@ -43,6 +44,7 @@ Site = list[kd.LoadOp]
 """Loads of one element in one block, the first of them first."""
 
 
+@step
 def inline_producers(function: func.FuncOp) -> None:
     """t = compute i: f(i);  compute i: g(t[i])  ->  compute i: g(f(i))"""
     inliner = _Inliner(function)
@@ -60,14 +62,26 @@ class _Inliner:
 
     def consider(self, op: array.ComputeOp, *, may_repeat: bool) -> None:
         loads = [use.operation for result in op.results for use in result.uses]
-        if op.parent is None or not is_pure(op) or not all(isinstance(load, kd.LoadOp) for load in loads):
+        if op.parent is None:
             return
+        if not is_pure(op):
+            return remark(op, "it may raise, or has other effects", topic=Topic.STORED)
+        if not all(isinstance(load, kd.LoadOp) for load in loads):
+            return remark(op, "it is returned, written or used as a whole", topic=Topic.STORED)
         sites = self._sites(op, [load for load in loads if isinstance(load, kd.LoadOp)])
         evaluations = sum(self._evaluations(op, site[0]) for site in sites)
         if not sites:
             return erase(op)
-        if (evaluations <= 1 or may_repeat) and self._pays(op, sites, evaluations) and self._is_unchanged(op, sites):
-            self._inline(op, sites, repeats=len(sites) > 1)
+        if evaluations > 1 and not may_repeat:
+            return
+        if not self._pays(op, sites, evaluations):
+            return remark(
+                op, "computing its elements where they are used is estimated to be slower", topic=Topic.STORED
+            )
+        if not self._is_unchanged(op, sites):
+            return remark(op, "what it reads may be overwritten before its last use", topic=Topic.STORED)
+        remark(op, "fused into {}, with no array of its own", [ancestor_in(op.parent, site[0]) for site in sites])
+        self._inline(op, sites, repeats=len(sites) > 1)
 
     def _sites(self, op: array.ComputeOp, loads: Sequence[kd.LoadOp]) -> list[Site]:
         sites: dict[Hashable, Site] = {}

@@ -14,6 +14,7 @@ from kdsl.dialects.structure import counter, defined_in
 from kdsl.rewrites.nests.columns import BY_COLUMNS, split_column_sums
 from kdsl.rewrites.nests.fusion import outer_blocks, shrink_temporaries
 from kdsl.rewrites.nests.neighbours import Group, Neighbours
+from kdsl.rewrites.watching import remark, step
 
 IN_TILE = "kd.in_tile"
 """An attribute of a loop over the rows of a tile."""
@@ -23,6 +24,7 @@ _COLUMN_ROWS = 16  # streams that a prefetcher can follow
 _LEAST_TILES = 8
 
 
+@step
 def tile_rows(function: func.FuncOp, prover: Prover) -> None:
     """for i: f(i);  for i: g(i)  ->  for tile: {for i in tile: f(i);  for i in tile: g(i)}"""
     neighbours = Neighbours(function, prover)
@@ -63,6 +65,9 @@ def _rows_in_tile(group: Group) -> Callable[[Builder, SSAValue], SSAValue]:
 def tile(group: Group, prover: Prover, size_for: Callable[[Builder, SSAValue], SSAValue]) -> scf.ForOp:
     """Puts neighbouring nests, whose rows are alike, into one loop over tiles of rows."""
     b, rows = Builder.after(group[-1]), list(map(_rows, group))
+    for loop in rows:
+        others = [each for each in rows if each is not loop]
+        remark(loop, "tiled" + " together with {}, so that their data stay in the cache" * bool(others), others)
     lower, count = rows[0].lb, b.trip_count(rows[0].lb, rows[0].ub)
     size, uses = size_for(b, count), [list(result.uses) for nest in group for result in nest.results]
     initial = [value for nest in group for value in nest.iter_args]

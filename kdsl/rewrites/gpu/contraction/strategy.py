@@ -14,6 +14,7 @@ from kdsl.rewrites.gpu.contraction.plans import Plan, extent
 from kdsl.rewrites.gpu.contraction.tilings import tilings_for
 from kdsl.rewrites.gpu.grids import MOST_BLOCKS
 from kdsl.rewrites.gpu.nests import Nest
+from kdsl.rewrites.watching import Topic, remark
 
 _LEAST_DEPTH = 4
 _MOST_WASTE = 16  # elements of a tile for each one that the loops have
@@ -34,6 +35,8 @@ def tile_contraction(nest: Nest) -> Values | None:
     best = [next((plan for plan in plans if plan.fits), None) for plans in candidates]
     if best[-1] is None:
         return None
+    for loop in loops:
+        remark(loop, "tiled as a matrix product, in shared memory and registers", topic=Topic.GRID)
 
     def choose(plans: Sequence[Plan]) -> Values:
         plan, *others = plans
