@@ -77,6 +77,11 @@ def ancestor_in(block: Block, op: Operation) -> Operation | None:
     return next((each for each in (op, *enclosing(op)) if each.parent is block), None)
 
 
+def ops_after(op: Operation) -> Iterator[Operation]:
+    while op.next_op is not None:
+        yield (op := op.next_op)
+
+
 def ops_between(first: Operation, last: Operation) -> list[Operation]:
     """Of two ops in one block, in this order."""
     ops, op = [], first.next_op

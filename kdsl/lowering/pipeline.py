@@ -29,6 +29,7 @@ from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
 from kdsl.rewrites.nests.order import follow_layouts
 from kdsl.rewrites.nests.panels import pack_panels
+from kdsl.rewrites.nests.pinning import pin_variables
 from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
@@ -107,6 +108,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
 def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> Prover:
     """Those of array operations, now that the version knows which of them have equal extents and cannot overlap."""
     follow_layouts(version)
+    if pin_variables(version):
+        prover = prover.renamed(simplify(version))
     fuse_nests(version, prover)
     prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
     if isinstance(processor, Processor):

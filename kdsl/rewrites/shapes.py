@@ -12,7 +12,7 @@ from kdsl.analysis.prover import Claims, Prover, nothing
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import definition, opcode_of
-from kdsl.dialects.structure import defined_in, replace, sources
+from kdsl.dialects.structure import defined_in, loop_counted_by, replace, sources
 from kdsl.dialects.types import array_type
 from kdsl.interface.program import Layout
 from kdsl.rewrites.checks import WIDE, FromArguments, evaluate
@@ -146,8 +146,14 @@ class ShapeSolver:
             needs = self.prover.needs(claims, op, self._is_given) if len(claims) == 1 else None
         if needs is None or not all(self.prover.fits(need, WIDE.bitwidth) for need in needs):
             return False
+        if isinstance(op, kd.BoundOp) and self._is_tiled(op.lhs) and any(map(_wants_margin, needs)):
+            return False
         self.prover.assume(needs)
         return True
+
+    def _is_tiled(self, index: SSAValue) -> bool:
+        steps = self._form(index).terms.items()
+        return any(abs(step) > 1 and any(map(loop_counted_by, atoms)) for atoms, step in steps)
 
     def _current(self, form: Polynomial) -> Polynomial:
         return form.substituted({atom: self._form(atom) for atom in form})
@@ -162,6 +168,9 @@ class ShapeSolver:
             return True
         x, y = self._current(x), self._current(y)
         gap = x - y
+        if (ends := _ends_of_one_slice(gap)) and self._unify(*map(self._form, ends)):
+            self._zero.add(gap)
+            return True
         if not self._may_assume or 1 in (x.constant, y.constant) or gap.constant or not all(map(self._is_given, gap)):
             return False
         if not self.prover.fits(gap, WIDE.bitwidth):
@@ -206,6 +215,21 @@ class ShapeSolver:
         inputs = (each for each in sources(array) if not isinstance(each.owner, kd.AbsentOp))
         forms = (self._measure((each, kind, axis)) for each in inputs)
         return guess is not None and all(form is not None and agree(guess, form) for form in forms)
+
+
+def _ends_of_one_slice(gap: Polynomial) -> tuple[SSAValue, SSAValue] | None:
+    """The two extents in `min(stop, first) - min(stop, second)`."""
+    if len(gap.terms) == 2 and not sum(gap.terms.values()):
+        match [list(map(definition, atoms)) for atoms in gap.terms]:
+            case [[("minsi", (stop, first))], [("minsi", (same, second))]] if stop is same:
+                return first, second
+    return None
+
+
+def _wants_margin(need: Polynomial) -> bool:
+    """That one extent exceed another, as it would have to for a last tile that may be cut short."""
+    factors = [factor for atoms, factor in need.terms.items() if atoms]
+    return len(factors) == 2 and not sum(factors) and need.offset < 0
 
 
 def _handing_on(array: SSAValue) -> Operation:

@@ -12,7 +12,7 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.structure import Access, blocks_of, counter, erase, replace
+from kdsl.dialects.structure import Access, blocks_of, counter, erase, is_cooperative, replace
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.rewrites.nests.neighbours import Group, Neighbours
 from kdsl.rewrites.watching import is_watched, remark, step
@@ -44,6 +44,7 @@ def fuse_rows(function: func.FuncOp, prover: Prover) -> None:
         loops = [*group, loop]
         reduces = any(len(chain := chain_from(each)) == 2 and chain[1].iter_args for each in loops)
         plain = not any(each.iter_args or contraction_in(each) or len(chain_from(each)) > 2 for each in loops)
+        plain = plain and not is_cooperative(loop)  # a block's rows pass from nest to nest in registers
         return reduces and plain and all(neighbours.in_step((each, loop), (each, loop)) for each in group)
 
     for block in outer_blocks(function):

@@ -1,6 +1,6 @@
 """Finds the loops of array operations that can share their iterations, and moves them next to each other."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func, scf
@@ -23,7 +23,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import is_arithmetic
-from kdsl.dialects.structure import Access, Failing, captured_by, counter, defined_in, ops_between
+from kdsl.dialects.structure import Access, Failing, captured_by, counter, defined_in, ops_after, ops_between
 
 _LOOK_BACK = 8  # groups, so that the search stays linear
 _MOST_OPS = 500  # in a group, beyond which registers and compile time suffer
@@ -113,7 +113,7 @@ class Neighbours:
 
     def _bring(self, group: Group, loop: scf.ForOp, pinned: set[scf.ForOp]) -> bool:
         """Move `loop` to just after the group. What it needs on the way, and every check, goes before the group."""
-        if not any(op is loop for op in _following(group[-1])):
+        if not any(op is loop for op in ops_after(group[-1])):
             return False
         ahead: list[Operation] = []
         for op in reversed(ops_between(group[-1], loop)):
@@ -137,8 +137,3 @@ class Neighbours:
     def forget(self) -> None:
         """After a rewrite has replaced ops."""
         self._effects.clear()
-
-
-def _following(op: Operation) -> Iterator[Operation]:
-    while op.next_op is not None:
-        yield (op := op.next_op)
