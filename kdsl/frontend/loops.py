@@ -2,6 +2,8 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
@@ -13,7 +15,19 @@ from kdsl.frontend.expressions import Expressions
 from kdsl.frontend.liveness import bound_in, break_in, only_augmented_in, return_in
 from kdsl.frontend.merging import UNBOUND, UNREAD, choose
 from kdsl.frontend.operators import negation, operate
-from kdsl.frontend.paths import JUMPED, LEFT, NO_JUMP, RESULT, RETURNED, Action, Carry, Paths, flag_value, forget
+from kdsl.frontend.paths import (
+    JUMPED,
+    LEFT,
+    NO_JUMP,
+    RESULT,
+    RETURNED,
+    Action,
+    Carry,
+    ChangesForm,
+    Paths,
+    flag_value,
+    forget,
+)
 from kdsl.frontend.placement import inside_loop
 from kdsl.frontend.streams import Filtered, Grid, Stream, count_unrolled, stream_of, unrolled_indices
 from kdsl.frontend.values import INT, Scalar, Unusable, Value
@@ -76,30 +90,34 @@ class LoopTracer:
             else:
                 visit(stream.item(k))
 
-        def unroll() -> None:
-            for k in unrolled_indices(self._t, stream):
+        def unroll(part: Stream) -> None:
+            for k in unrolled_indices(self._t, part):
                 self._paths.unless(LEFT, lambda: iteration(k))  # noqa: B023  # called at once
 
         if stream.unrolled:
-            return unroll()
+            return unroll(stream)
         name = next(iter(_names(node.target)), None)
-        known_length = not isinstance(stream.lower, Scalar) and not isinstance(stream.upper, Scalar)
-        loop = self._counted_while if self._leaves else self._counted
-        self._or_else(lambda: loop(stream, iteration, name), unroll if known_length else None)
+        loop = partial(self._counted_while if self._leaves else self._counted, iteration=iteration, name=name)
+        if isinstance(stream.lower, Scalar) or isinstance(stream.upper, Scalar):
+            return loop(stream)
+        for first in range(stream.lower, max(stream.upper, stream.lower + 1)):
+            rest = replace(stream, lower=first)
+            if self._frame.variables[LEFT] is True or (need := self._attempt(partial(loop, rest))) is None:
+                return None
+            if not isinstance(need, ChangesForm) or first >= stream.upper:
+                return unroll(rest)
+            unroll(replace(rest, upper=first + 1))
 
-    def _or_else(self, as_loop: Action, unroll: Action | None) -> None:
+    def _attempt(self, as_loop: Action) -> NeedsConstant | None:
+        """Returns what stood in the way, with the variables as they were."""
         before, positions = dict(self._frame.variables), self._t.positions
         try:
             as_loop()
         except NeedsConstant as need:
-            if unroll is None:
-                raise
             self._frame.variables = before
             self._t.move_to(positions)
-            try:
-                unroll()
-            except _RunTimeTest:
-                raise need from None
+            return need
+        return None
 
     def _counted(self, stream: Stream, iteration: Callable[[Value], None], name: str | None) -> None:
         t = self._t
@@ -181,8 +199,11 @@ class LoopTracer:
         if self._leaves and bound_in([node.test]):
             # A test that assigns cannot be skipped by an expression, so it opens the body instead.
             self._run_time_while([], lambda: True, lambda: self._test_then_iterate(node))
-        else:
-            self._or_else(lambda: self._run_time_while([], test, self._iteration), unroll)
+        elif need := self._attempt(lambda: self._run_time_while([], test, self._iteration)):
+            try:
+                unroll()
+            except _RunTimeTest:
+                raise need from None
         if endless and not self._breaks:
             frame.variables[RETURNED] = True
             frame.variables[RESULT] = None if frame.variables[RESULT] is UNREAD else frame.variables[RESULT]

@@ -36,6 +36,10 @@ class _Widened(Exception):
     """A carried variable needs a wider form than the loop was traced with."""
 
 
+class ChangesForm(NeedsConstant):
+    """An iteration gives a carried variable another dtype or rank. Later ones may keep it."""
+
+
 class Paths:
     def __init__(self, frame: Frame, read_by_closures: set[str]) -> None:
         self._frame, self._t = frame, frame.t
@@ -127,9 +131,9 @@ class Carry:
 
 
 def _refuse_change(name: str, form: Unusable, first: Value) -> None:
-    """As in `total = 0`, then `total += array`: a loop of known length can still be written out."""
+    """As in `total = 0`, then `total += array`: a loop of known length can have its first iteration peeled."""
     if isinstance(first, Array) or number_type(first):
-        raise NeedsConstant(f"`{name}` is {form.reason}. Give it its final dtype and number of axes before the loop.")
+        raise ChangesForm(f"`{name}` is {form.reason}. Give it its final dtype and number of axes before the loop.")
 
 
 def forget(frame: Frame, names: Iterable[str], reason: str) -> None:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from agreement import TARGETS, like_python, whole
+from agreement import TARGETS, assert_agrees, like_python, whole
 
 import kdsl
 
@@ -166,3 +166,45 @@ def test_raise_and_assert(n):
     if n > 100:
         raise Overheated(f"{n} is too much")
     return 7 // (n - 50)
+
+
+def settles_after_two_iterations(x):
+    total = lagging = 0
+    for i in range(30_000):
+        lagging, total = total, total + x * (i % 3)
+    return total, lagging
+
+
+def test_a_long_loop_is_peeled_until_its_variables_keep_their_forms():
+    kernel, x = kdsl.kernel(settles_after_two_iterations), whole(3)
+    assert_agrees(kernel, (x,))
+    assert len(kernel.lower(x).ir("traced").splitlines()) < 500
+
+
+@like_python((whole(3), 0), (whole(3), 5), (whole(3), 2000))
+def test_a_peeled_iteration_may_break(x, stop):
+    total = 0
+    for i in range(1000):
+        total += x * i
+        if i == stop:
+            break
+    else:
+        total = -total
+    return total
+
+
+@like_python((whole(3),))
+def test_a_rank_that_changes_in_every_iteration(x):
+    for _ in range(3):
+        x = x[None] + 1
+    return x
+
+
+@like_python((whole(3), 0), (whole(3), 5), (whole(3), 2000))
+def test_a_peeled_iteration_may_return(x, stop):
+    total = 0
+    for i in range(1000):
+        total += x * i
+        if i == stop:
+            return total + 1
+    return total
