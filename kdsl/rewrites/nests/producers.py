@@ -149,7 +149,7 @@ class _Inliner:
         return not any(self._aliasing.overlaps_any(each, reads) for each in written)
 
     def _writes_in(self, block: Block) -> tuple[dict[Operation, int], list[tuple[int, list[SSAValue]]]]:
-        """Inlining moves no write, so what was found before it holds."""
+        """What was found holds until a body that writes is inlined."""
         if block not in self._writes:
             positions = {op: at for at, op in enumerate(block.ops)}
             self._writes[block] = (
@@ -159,6 +159,8 @@ class _Inliner:
         return self._writes[block]
 
     def _inline(self, op: array.ComputeOp, sites: Sequence[Site], *, repeats: bool) -> None:
+        if written_in(op):  # to arrays of its own, which come along
+            self._writes.clear()
         if repeats and self._fuses:
             _settle_rounding(op)
         starts = [0]

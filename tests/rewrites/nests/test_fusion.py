@@ -164,3 +164,14 @@ def test_other_layouts(x, y):
 def test_results_lie_in_memory_as_numpy_has_them():
     mapped, copied = kdsl.kernel(lambda x: (x + 1, x.copy()))(X.T)
     assert mapped.flags.f_contiguous and mapped.flags.owndata and copied.flags.c_contiguous
+
+
+@like_python((whole(7),))
+def test_writes_in_an_inlined_body_still_keep_their_place(x):
+    def element(i):
+        t = x * i
+        before = t + 1
+        t[:] = 50
+        return before.sum() + t.sum()
+
+    return kdsl.compute((5,), element)[2]
