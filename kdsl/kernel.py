@@ -75,7 +75,7 @@ class Kernel[**P, R]:
             found = self._dispatcher.specialise(args, kwargs, target)
             program = found.program.traced() if isinstance(found.program, CachedProgram) else found.program
         assert isinstance(program, TracedProgram)
-        return Lowered(program, found.target, arch, found.layouts)
+        return Lowered(self._function, program, found, arch)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -1,7 +1,10 @@
 """What `kernel.lower(...)` returns."""
 
-from collections.abc import Mapping
+import os
 from functools import cached_property
+from pathlib import Path
+from types import FunctionType
+from typing import overload
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -10,11 +13,18 @@ from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.compiler.program import TracedProgram, split
 from kdsl.dialects.text import print_ir
-from kdsl.interface.program import Layout, Target, Tier
+from kdsl.inspection.changes import Changes
+from kdsl.inspection.excerpts import Excerpts
+from kdsl.inspection.explanation import Explanation
+from kdsl.inspection.notes import Notes
+from kdsl.inspection.page import Page, framed
+from kdsl.interface.program import Target, Tier
 from kdsl.lowering.pipeline import LEVELS
 from kdsl.lowering.versions import Request
 from kdsl.native.machine import cpu_machine, gpu_machine
 from kdsl.native.processor import Gpu, Processor
+from kdsl.rewrites.watching import watched_by
+from kdsl.runtime.dispatch import Specialisation
 
 
 class Lowered:
@@ -25,11 +35,16 @@ class Lowered:
 
     levels = LEVELS
 
-    def __init__(self, program: TracedProgram, target: Target, arch: str | None, layouts: Mapping[int, Layout]) -> None:
-        self._program, self._request = program, Request(layouts, [Tier.IN_RANGE, Tier.GENERAL])
-        self._target: Target = target
-        self._host = cpu_machine(arch if target == "cpu" else None)
-        self._device = None if target == "cpu" else gpu_machine(arch)
+    def __init__(self, function: FunctionType, program: TracedProgram, call: Specialisation, arch: str | None) -> None:
+        self._function, self._program, self._call = function, program, call
+        self._request = Request(call.layouts, [Tier.IN_RANGE, Tier.GENERAL])
+        self._target: Target = call.target
+        self._host = cpu_machine(arch if call.target == "cpu" else None)
+        self._device = None if call.target == "cpu" else gpu_machine(arch)
+        self._processor = Gpu.of(self._device) if self._device else Processor.of(self._host)
+
+    def __repr__(self) -> str:
+        return f"<kdsl lowered {self._title}>"
 
     def module(self, level: str) -> ModuleOp:
         """A copy, which is the caller's to change."""
@@ -64,6 +79,60 @@ class Lowered:
         with deep_recursion():
             return emit_cuda(self._split)
 
+    def explain(self, version: str | None = None) -> str:
+        """For each source line: what was fused, tiled, threaded and vectorised, or why not; which checks remain.
+
+        `version` is "in_range", "disjoint" or "general". By default it is the first, unless the arguments overlap.
+        """
+        names = [tier.name.lower() for tier in Tier]
+        if version is not None and version not in names:
+            raise ValueError(f"a version is one of {', '.join(names)}; not {version!r}")
+        with deep_recursion():
+            explanation = self._explanation(Tier[version.upper()] if version else None)
+            return explanation.text(self._title)
+
+    @overload
+    def html(self, path: None = None) -> str: ...
+    @overload
+    def html(self, path: str | os.PathLike[str]) -> None: ...
+    def html(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Write one page, with the source beside every level and a diff for each pass. Without `path`, return it."""
+        if path is None:
+            return self._page
+        Path(path).write_text(self._page, encoding="utf-8")
+        return None
+
+    def _repr_html_(self) -> str:
+        return framed(self._page)
+
+    @property
+    def _title(self) -> str:
+        place = f"a GPU ({self._device.cpu})" if self._device else f"the CPU ({self._host.cpu})"
+        return f"{self._function.__name__}, for {place}"
+
+    def _explanation(self, tier: Tier | None = None) -> Explanation:
+        tier = tier if tier is not None else Tier.GENERAL if self._call.overlaps else Tier.IN_RANGE
+        notes = Notes(Excerpts(self._function))
+        with watched_by(notes):
+            loops = self._program.lower_traced()
+            scheduled = self._program.scheduled(Request(self._call.layouts, [tier]), self._processor)
+        return Explanation(notes, self._program.traced, loops, scheduled, self._device is not None, [])
+
+    @cached_property
+    def _page(self) -> str:
+        with deep_recursion():
+            explanation, changes = self._explanation(), Changes()
+            levels = {"traced": self._program.traced}
+            with watched_by(changes):
+                changes.level = "loops"
+                levels["loops"] = self._program.lower_traced()
+                changes.level = "scheduled"
+                levels["scheduled"] = self._program.scheduled(self._request, self._processor)
+                changes.level = "split"
+                levels["split"] = split(levels["scheduled"].clone(), self._target)
+            page = Page(explanation.notes.excerpts, explanation.by_line())
+            return page.html(self._title, explanation.summary, levels, changes.all)
+
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:
             raise ValueError(f"a level is one of {', '.join(LEVELS)}; not {level!r}")
@@ -72,9 +141,7 @@ class Lowered:
 
     @cached_property
     def _scheduled(self) -> ModuleOp:
-        return self._program.scheduled(
-            self._request, Gpu.of(self._device) if self._device else Processor.of(self._host)
-        )
+        return self._program.scheduled(self._request, self._processor)
 
     @cached_property
     def _split(self) -> ModuleOp:

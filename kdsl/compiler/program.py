@@ -42,10 +42,13 @@ class TracedProgram:
             kernel.attributes.update({flag: UnitAttr() for flag, is_set in flags.items() if is_set})
             apply_rewrites(traced.module, options.rewrites)
             self.traced = _shown("traced", traced.module)
-            self.loops = _lowered("loops", self.traced.clone(), pipeline.to_loops)
+            self.loops = self.lower_traced()
         self.captured, self.all_reads, self.warned = traced.captured, traced.reads, traced.warned
         self.reads = tuple(read for read in traced.reads if not isinstance(read, FixedRead))
         self.result, self.exceptions = traced.result, traced.exceptions
+
+    def lower_traced(self) -> ModuleOp:
+        return _lowered("loops", self.traced.clone(), pipeline.to_loops)
 
     @cached_property
     def written(self) -> frozenset[int]:

@@ -62,15 +62,32 @@ def _holds(node: Definition, line: int, column: int) -> bool:
     return (body.lineno, body.col_offset) <= (line, column) < (body.end_lineno or 0, body.end_col_offset or 0)
 
 
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    found: dict[tuple[str, int], list[Definition]] = {}
+def parse_source(text: str) -> ast.Module:
+    """A tree whose nodes `position_of` takes."""
     lines = text.split("\n")
     with warnings.catch_warnings(action="ignore"):  # importing the file has given them already
         tree = ast.parse(text)
     for node in ast.walk(tree):
-        if isinstance(node, ast.stmt | ast.expr) and not (line := lines[node.lineno - 1]).isascii():
-            setattr(node, _CHARACTERS_BEFORE, len(line.encode()[: node.col_offset].decode(errors="ignore")))
+        if isinstance(node, ast.stmt | ast.expr):
+            line = lines[node.lineno - 1].encode()
+            setattr(node, _CHARACTERS_BEFORE, len(line[: _anchor(node, line)].decode(errors="ignore")))
+    return tree
+
+
+def _anchor(node: ast.stmt | ast.expr, line: bytes) -> int:
+    """Where it starts, or else its operator or method, so that the operations of `a * b + c` have a position each."""
+    match node:
+        case ast.BinOp(first) | ast.Compare(first) | ast.Call(ast.Attribute(ast.Call() as first)):
+            rest = line[first.end_col_offset :].lstrip(b" \t).")
+            if first.end_lineno == node.lineno and rest[:1] not in b"#\\\r":
+                return len(line) - len(rest)
+    return node.col_offset
+
+
+@functools.lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+    found: dict[tuple[str, int], list[Definition]] = {}
+    for node in ast.walk(parse_source(text)):
         if isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found.setdefault((node.name, first), []).append(node)

@@ -76,7 +76,7 @@ def _in_order(loop: Loop, why: str, *mentioned: object) -> bool:
 
 def _why_carried_in_order(reduction: Reduction | None) -> str:
     if reduction is None:
-        return "each iteration depends on the {} that the one before left"
+        return "a dependence: each iteration needs {} from the one before"
     if reduction.in_order:
         return "with NaN, {} depends on the order; `max(s, v)` or `min(s, v)`, with the variable first, would not"
     return "`strict=True` keeps the order in which {} is rounded"
@@ -87,7 +87,7 @@ def _depends(loop: Loop, conflict: Conflict) -> bool:
         return _in_order(loop, "{} writes an argument that may overlap itself or another", conflict.write)
     writes = "writes" if conflict.certainty is Certainty.CERTAIN else "may write"
     does = "reads" if isinstance(conflict.other, kd.LoadOp) else "writes"
-    text = f"a dependence: one iteration {writes} as {{}} the element that another {does} as {{}}"
+    text = f"a dependence: {{}} {writes} an element that {{}} {does} in another iteration"
     return _in_order(loop, text, conflict.write, conflict.other)
 
 

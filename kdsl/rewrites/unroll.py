@@ -29,7 +29,7 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
         if is_placed(loop) or (kd.INDEPENDENT in loop.attributes and trips > 1 and is_cooperative(loop)):
             continue  # its iterations are for different threads
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
-            remark(loop, "unrolled: the number of its iterations is {}", max(trips, 0))
+            remark(loop, "unrolled, as it has {}", f"{max(trips, 0)} iteration{'s' * (trips != 1)}")
             b = Builder.before(loop)
             values: Values = loop.iter_args
             for index in range(lower, upper):

@@ -21,7 +21,7 @@ from kdsl.runtime.gpu.libraries import library_of
 from kdsl.runtime.gpu.routes import Route
 from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.parameters import Parameters
-from kdsl.runtime.placement import copy_elements
+from kdsl.runtime.placement import Placement, copy_elements
 from kdsl.runtime.realignment import aligned_copies
 from kdsl.runtime.rows import call_row, flat_entry
 from kdsl.runtime.table import ROWS
@@ -35,6 +35,7 @@ class Specialisation:
     program: Program
     target: Target
     layouts: Mapping[int, Layout]
+    overlaps: bool  # whether an array that it writes may overlap itself or another, apart from `Layout.same_as`
 
 
 @dataclass(slots=True)
@@ -73,7 +74,9 @@ class Dispatcher:
     ) -> Specialisation:
         """Trace for these arguments, among which an `ArraySpec` may stand for an array, and run nothing."""
         call = self._prepare(*self._flatten(args, kwargs), target or self._target)
-        return Specialisation(call.trace.program, call.target, call.layouts)
+        distinct = {at: array for at, array in call.arrays.items() if call.layouts[at].same_as is None}
+        written = {at if (first := call.layouts[at].same_as) is None else first for at in call.trace.written}
+        return Specialisation(call.trace.program, call.target, call.layouts, _overlaps(distinct, written))
 
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Signature, list[Leaf]]:
         if not all(map(holds, self._parameters.reads)):
@@ -152,6 +155,20 @@ def _choose_target(arrays: Sequence[Array], wanted: Target | None) -> Target:
             'or give target="cuda" to have host arrays copied in and out'
         )
     return "cuda"
+
+
+def _overlaps(arrays: Mapping[int, Array], written: set[int]) -> bool:
+    placed = {
+        at: Placement(array.address, array.shape, array.strides, array.spec.dtype.itemsize)
+        for at, array in arrays.items()
+        if array.address is not None and all(array.shape)
+    }
+    return any(
+        own.may_repeat if at == other_at else max(own.start, other.start) < min(own.stop, other.stop)
+        for at, own in placed.items()
+        for other_at, other in placed.items()
+        if at in written
+    )
 
 
 def _can_be_native(call: _Call) -> bool:

@@ -41,6 +41,16 @@ class Placement:
         steps = (self.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
         return all(extent == 1 or a == b for extent, a, b in zip(self.shape, self.strides, steps, strict=True))
 
+    @property
+    def may_repeat(self) -> bool:
+        """Unless each axis steps over all that those with shorter strides reach."""
+        covered = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride <= covered:
+                return True
+            covered += stride * (extent - 1)
+        return False
+
     def _reaches(self) -> list[int]:
         if not all(self.shape):
             return []

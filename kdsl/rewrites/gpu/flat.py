@@ -25,9 +25,7 @@ _ENOUGH_TO_JAM = 1 << 15  # iterations; with fewer, the inner loops are better s
 
 def map_flat(nest: Nest) -> Values:
     scope = Scope.of(nest)
-    band = Band(nest.loop, scope)
-    band.remark("its iterations go to the threads of a grid")
-    return _launch(scope, band, 1)
+    return _launch(scope, Band(nest.loop, scope), 1)
 
 
 def map_jammed(nest: Nest) -> Values | None:
@@ -46,7 +44,6 @@ def map_jammed(nest: Nest) -> Values | None:
     if rows < 2:
         return None
     band.loops.sort(key=lambda loop: loop is not jammed)
-    band.remark(f"its iterations go to the threads of a grid, and each takes {rows} neighbours along {{}}", jammed)
     if not has_loops:
         return _launch(scope, band, rows)
     is_large = b.op("sge", b.product(band.counts(Copier(b))), _ENOUGH_TO_JAM)
@@ -75,6 +72,9 @@ def _reuse(scope: Scope, band: Band, loop: kd.ParallelOp) -> int:
 
 
 def _launch(scope: Scope, band: Band, rows: int) -> Values:
+    band.remark(
+        "mapped to the threads of a grid" + ", each with {} neighbours along {}" * (rows > 1), rows, band.loops[0]
+    )
     b, counts = scope.b, band.counts(Copier(scope.b))
     launcher = Launcher(scope, band, b.product(counts))
     pieces = TUNING["reducing_pieces"] if launcher.combiners else TUNING["pieces"]

@@ -36,9 +36,9 @@ def map_rows(nest: Nest) -> Values | None:
     along_rows = _runs_along_rows(band, division)
     if not along_rows and (division.arrays or not division.is_uniform):
         return None
-    band.remark("each of its iterations goes to a team of threads, whose size follows from the extents")
+    band.remark("mapped to a grid, with a team of threads for each iteration")
     for inner in division.bands.values():
-        inner.remark("shared out among the team's threads")
+        inner.remark("shared out among the threads of a team, whose size follows from the extents")
     return _Rows(scope, band, division, along_rows).map()
 
 

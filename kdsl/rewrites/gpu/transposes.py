@@ -42,7 +42,6 @@ def map_transposed(nest: Nest) -> Values | None:
         return None
     band.loops[:-1] = sorted(band.loops[:-1], key=lambda loop: loop is other)
     tiling = _Tiling(scope, band, crossing[other], TUNING["tile"] if size <= 4 else 32)
-    band.remark("tiled through shared memory, so that loads and stores both go along memory")
     return b.if_(b.op("sge", b.op("minsi", *tiling.counts[-2:]), _SHORTEST_SIDE), tiling.launch, nest.map)
 
 
@@ -73,6 +72,7 @@ class _Tiling:
         self.counts = band.counts(Copier(scope.b))
 
     def launch(self) -> Values:
+        self._band.remark("mapped to a grid in tiles, which are transposed through shared memory")
         b, side = self._b, self._side
         launcher = Launcher(self._scope, self._band, b.product(self.counts))
         extents = [*self.counts[:-2], *(b.ceil_div(count, side) for count in self.counts[-2:])]

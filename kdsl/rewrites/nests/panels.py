@@ -124,6 +124,7 @@ class _Panels:
     def _pack(self, value: SSAValue) -> None:
         place = self._outermost_for(value)
         b, inside = Builder.before(place), defined_in(place)
+        b.location = self.found.rows.location
         loops = [loop for loop in self.found.depth if counter(loop) in self._sources(value)]
         shape = [b.ceil_div(self.found.columns.ub, self.width), *(loop.ub for loop in loops), b.constant(self.width)]
         packed = b.create(kd.AllocOp, shape, [ArrayType.of(dtype_of(value.type), len(shape), len(shape) - 1)]).result

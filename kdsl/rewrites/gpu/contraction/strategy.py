@@ -35,11 +35,12 @@ def tile_contraction(nest: Nest) -> Values | None:
     best = [next((plan for plan in plans if plan.fits), None) for plans in candidates]
     if best[-1] is None:
         return None
-    for loop in loops:
-        remark(loop, "tiled as a matrix product, in shared memory and registers", topic=Topic.GRID)
 
     def choose(plans: Sequence[Plan]) -> Values:
         plan, *others = plans
+        for loop in loops:
+            remark(loop, "mapped to a grid in tiles, as a matrix product", topic=Topic.GRID)
+        remark(contraction.depth, "tiled through shared memory", topic=Topic.GRID)
         suits = b.all([plan.is_aligned, b.op("sge", plan.tiles, plan.tiling.least_tiles)])
         return b.if_(suits, lambda: launch_tiles(b, plan), lambda: choose(others) if others else ())
 
