@@ -1,6 +1,7 @@
 """What `kernel.lower(...)` returns."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from types import FunctionType
@@ -9,8 +10,10 @@ from typing import overload
 from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.codegen.cuda import emit_cuda
+from kdsl.codegen.cuda.signatures import DeviceFunction, signatures_of
 from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
+from kdsl.compiler.launches import Launch, no_memory, rehearse
 from kdsl.compiler.program import TracedProgram, split
 from kdsl.dialects.text import print_ir
 from kdsl.inspection.changes import Changes
@@ -132,6 +135,19 @@ class Lowered:
                 levels["split"] = split(levels["scheduled"].clone(), self._target)
             page = Page(explanation.notes.excerpts, explanation.by_line())
             return page.html(self._title, explanation.summary, levels, changes.all)
+
+    def device_functions(self) -> list[DeviceFunction]:
+        """Those of `ptx()` and `cuda()`, each with its block size and its parameters."""
+        return [signature.described() for signature in signatures_of(self._split)]
+
+    def launches(self, allocate: Callable[[int], int] = no_memory) -> list[Launch]:
+        """What a call with the lowered arguments would launch, in order. Nothing runs on a device.
+
+        `allocate` gives the address of as many bytes of device memory, where the kernel needs some of its own.
+        """
+        if self._device is None:
+            raise ValueError('This kernel was lowered for the CPU. For launches, use `lower(..., target="cuda")`.')
+        return rehearse(self._split, self._code, self.device_functions(), self._call.leaves, allocate)
 
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:

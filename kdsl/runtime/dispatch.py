@@ -36,6 +36,7 @@ class Specialisation:
     target: Target
     layouts: Mapping[int, Layout]
     overlaps: bool  # whether an array that it writes may overlap itself or another, apart from `Layout.same_as`
+    leaves: Sequence[Leaf]
 
 
 @dataclass(slots=True)
@@ -76,7 +77,7 @@ class Dispatcher:
         call = self._prepare(*self._flatten(args, kwargs), target or self._target)
         distinct = {at: array for at, array in call.arrays.items() if call.layouts[at].same_as is None}
         written = {at if (first := call.layouts[at].same_as) is None else first for at in call.trace.written}
-        return Specialisation(call.trace.program, call.target, call.layouts, _overlaps(distinct, written))
+        return Specialisation(call.trace.program, call.target, call.layouts, _overlaps(distinct, written), call.leaves)
 
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Signature, list[Leaf]]:
         if not all(map(holds, self._parameters.reads)):

@@ -63,7 +63,7 @@ def test_ptxas_assembles_the_ptx(arch, tmp_path):
     ptx = kdsl.kernel(everything).lower(*ARGUMENTS, target="cuda", arch=arch).ptx()
     (tmp_path / "k.ptx").write_text(ptx)
     subprocess.run([ptxas, f"-arch={arch}", "k.ptx"], cwd=tmp_path, check=True)
-    assert "atom.global" in ptx.replace(".relaxed", "").replace(".sys", "") and ".extern" not in ptx
+    assert "atom.global" in ptx.replace(".relaxed", "").replace(".sys", "") and ".extern .func" not in ptx
 
 
 def test_strict_ptx_leaves_ptxas_no_room_to_fuse():

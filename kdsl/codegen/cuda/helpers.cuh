@@ -43,6 +43,7 @@ using bf16 = i16;  // its bits
 template <typename T, int count> struct Lanes {
     T lanes[count];
     __device__ T& operator[](i64 lane) { return lanes[lane.value]; }
+    __device__ const T& operator[](i64 lane) const { return lanes[lane.value]; }
 };
 
 // Strides count elements. With fewer indices than axes, the others are 0.
