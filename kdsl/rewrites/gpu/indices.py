@@ -12,7 +12,7 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop
 from kdsl.dialects.types import bit_width
 
-_NARROW_BITS = 31
+NARROW_BITS = 31
 
 
 def ceil_log2(b: Builder, count: Operand) -> SSAValue:
@@ -69,34 +69,46 @@ def take_turns(
     return totals
 
 
+class Divisor:
+    """Is made on the host, for a value in 1 .. 2^31.
+
+    With 2^s >= d and m = ceil(2^(31 + s) / d), which has 32 bits, n // d is n m >> (31 + s) for 0 <= n < 2^31.
+    """
+
+    def __init__(self, b: Builder, value: SSAValue) -> None:
+        self._b, shift = b, ceil_log2(b, value)
+        factor = b.ceil_div(b.op("shli", 1, b.add(shift, 31)), value)
+        self._known = integer_of(value)
+        self._value, self._factor, self._shift = (b.op("trunci", each, to=i32) for each in (value, factor, shift))
+
+    def divide(self, number: SSAValue) -> tuple[SSAValue, SSAValue]:
+        """The quotient and the remainder of an int32."""
+        b = self._b
+        if self._known is None:
+            wide = b.mul(widened(b, b.add(number, number)), widened(b, self._factor))
+            quotient = shifted_right(b, b.op("trunci", b.op("shrui", wide, 32), to=i32), self._shift)
+        else:
+            quotient = b.op("divui", number, self._value)
+        return quotient, b.sub(number, b.mul(quotient, self._value))
+
+
 class Unraveller:
-    """Takes a number apart into a place on each axis, by multiplications that the host prepares."""
+    """Takes a number apart into a place on each axis."""
 
     def __init__(self, b: Builder, counts: Values) -> None:
         self._b, self._counts = b, counts[:0:-1]
-        self._factors = [self._factor(count) for count in self._counts]
-        self._is_wide = b.op("sge", b.product(counts), 1 << _NARROW_BITS) if self._counts else None
+        self._divisors = [Divisor(b, count) for count in self._counts]
+        self.is_narrow = b.op("slt", b.product(counts if self._counts else ()), 1 << NARROW_BITS)
 
-    def _factor(self, count: SSAValue) -> tuple[SSAValue, SSAValue]:
-        """With 2^s >= d and m = ceil(2^(31 + s) / d), which has 32 bits, n // d is n m >> (31 + s) for n < 2^31."""
+    def places(self, number: SSAValue) -> Values:
         b = self._b
-        shift = b.add(ceil_log2(b, count), _NARROW_BITS)
-        return b.op("trunci", b.ceil_div(b.op("shli", 1, shift), count), to=i32), shift
+        if (known := integer_of(self.is_narrow)) is not None:
+            return self.narrow_places(number) if known else self._wide_places(number)
+        places = b.if_(b.not_(self.is_narrow), lambda: self._wide_places(number), lambda: self.narrow_places(number))
+        b.last.attributes[kd.RARELY] = UnitAttr()
+        return places
 
-    def places(self, numbers: Values) -> list[Values]:
-        b, rank = self._b, len(self._counts) + 1
-        if self._is_wide is None:
-            return [[number] for number in numbers]
-        flat = b.if_(
-            self._is_wide,
-            lambda: [place for number in numbers for place in self._divide(number)],
-            lambda: [place for number in numbers for place in self._multiply(number)],
-        )
-        if integer_of(self._is_wide) is None:
-            b.last.attributes[kd.RARELY] = UnitAttr()
-        return [flat[at : at + rank] for at in range(0, len(flat), rank)]
-
-    def _divide(self, number: SSAValue) -> Values:
+    def _wide_places(self, number: SSAValue) -> Values:
         b, places = self._b, []
         for count in self._counts:
             quotient = b.op("divui", number, count)
@@ -104,12 +116,13 @@ class Unraveller:
             number = quotient
         return [number, *reversed(places)]
 
-    def _multiply(self, number: SSAValue) -> Values:
+    def narrow_places(self, number: SSAValue) -> Values:
+        """Only if it `is_narrow`."""
+        if not self._divisors:
+            return [number]
         b, places = self._b, []
         number = b.op("trunci", number, to=i32)
-        for count, (factor, shift) in zip(self._counts, self._factors, strict=True):
-            wide = b.mul(widened(b, number), widened(b, factor))
-            quotient = b.op("trunci", shifted_right(b, wide, shift), to=i32)
-            places.append(b.sub(number, b.mul(quotient, b.op("trunci", count, to=i32))))
-            number = quotient
+        for divisor in self._divisors:
+            number, place = divisor.divide(number)
+            places.append(place)
         return [widened(b, place) for place in (number, *reversed(places))]

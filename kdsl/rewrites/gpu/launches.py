@@ -19,6 +19,7 @@ from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.sweeps import combine_all
 from kdsl.rewrites.gpu.teams import BLOCK_BITS, BLOCK_SIZE, Team, TeamShape
+from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.workspace import fetch_all, slot, store_all, transient_arrays
 
 # As powers of two, the most blocks of a grid.
@@ -52,42 +53,39 @@ class Launcher:
     def __init__(self, scope: Scope, band: Band, iterations: SSAValue) -> None:
         self._scope, self._band, self._iterations, self._b = scope, band, iterations, scope.b
         self.combiners = Combiner.of(band.outer)
-        self._partials = transient_arrays(scope.b, band.outer.result_types, 1 << _REDUCING_BLOCK_BITS)
+        self.partials = transient_arrays(scope.b, band.outer.result_types, 1 << _REDUCING_BLOCK_BITS)
 
     def launch(
         self,
         tiles: Operand,
         body: Callable[[Thread], Values],
         shape: TeamShape | None = None,
-        team_arrays: Collection[Allocation] = (),
-        unneeded: Collection[Allocation] = (),
+        provided: Collection[Allocation] = (),
+        block_bits: Operand | None = None,
     ) -> SSAValue:
-        """`tiles` are the blocks that have work. `body` gives a thread's totals. Returns the number of blocks."""
+        """`tiles` are the blocks that have work. `body` gives a thread's totals. Returns the number of blocks.
+
+        The body itself finds memory for the arrays that are `provided`, and for that may limit the blocks.
+        """
         b, scope = self._b, self._scope
         histograms = histograms_of(scope, self._band, self._iterations)
-        made = [op for op in scope.walk() if isinstance(op, kd.AllocOp) and op not in team_arrays]
-        own, common = (Slices(scope, [op for op in ops if op not in unneeded]) for ops in (made, team_arrays))
-        teams = shifted_left(b, 1, b.sub(BLOCK_BITS, shape.bits if shape else 0))
-
-        has_slices = any(op not in unneeded for op in (*made, *team_arrays))
-        takes_turns = has_slices or bool(histograms or self.combiners)
+        made = [op for op in scope.walk() if isinstance(op, kd.AllocOp) and op not in provided]
+        own = Slices(scope, made)
+        takes_turns = bool(made or histograms or self.combiners) or block_bits is not None
         bits = b.constant(min(MOST_BLOCK_BITS, _REDUCING_BLOCK_BITS) if self.combiners else MOST_BLOCK_BITS)
         for histogram in histograms:
             bits = b.select(histogram.is_private, b.op("minsi", bits, _PRIVATE_BLOCK_BITS), bits)
-        if has_slices:
-            size = b.add(b.mul(own.bytes_each, BLOCK_SIZE), b.mul(common.bytes_each, teams))
-            bits = b.clamp(b.sub(_SLICE_BYTE_BITS, ceil_log2(b, size)), 0, b.op("minsi", bits, _PRIVATE_BLOCK_BITS))
+        if made:
+            bits = b.op("minsi", bits, block_bits_for(b, b.mul(own.bytes_each, BLOCK_SIZE)))
+        if block_bits is not None:
+            bits = b.op("minsi", bits, block_bits)
         blocks = b.op("minsi", tiles, shifted_left(b, 1, bits))
         threads = b.mul(blocks, BLOCK_SIZE)
         own.allocate(threads if shape else b.op("minsi", threads, self._iterations))
-        common.allocate(b.op("minsi", b.mul(blocks, teams), self._iterations))
 
         def run(first: Operand, grid: Grid) -> None:
             team = Team(grid, shape or TeamShape(0))
-            overrides = {
-                **own.overrides(b.add(b.mul(grid.block, BLOCK_SIZE), grid.thread)),
-                **common.overrides(b.add(b.mul(grid.block, teams), team.number)),
-            }
+            overrides = dict(own.overrides(b.add(b.mul(grid.block, BLOCK_SIZE), grid.thread)))
             for histogram in histograms:
                 overrides |= histogram.open(grid)
             if histograms:
@@ -103,7 +101,13 @@ class Launcher:
             self._combine_block(grid, totals, lambda totals: self._store_partials(grid, totals))
 
         def launch(first: Operand, _: Values = ()) -> Values:
-            launch_grid(b, b.op("minsi", b.sub(tiles, first), blocks), BLOCK_SIZE, partial(run, first))
+            launch_grid(
+                b,
+                b.op("minsi", b.sub(tiles, first), blocks),
+                BLOCK_SIZE,
+                partial(run, first),
+                resident_blocks=TUNING["resident"],
+            )
             return ()
 
         if takes_turns:
@@ -113,7 +117,7 @@ class Launcher:
         return blocks
 
     def _store_partials(self, grid: Grid, totals: Values) -> Values:
-        for total, array in zip(totals, self._partials, strict=True):
+        for total, array in zip(totals, self.partials, strict=True):
             self._b.store(total, array, [grid.block])
         return ()
 
@@ -129,7 +133,7 @@ class Launcher:
         slots = [slot(b, value.type, value.name_hint) for value in loop.results]
 
         def gather(block: SSAValue, totals: Values) -> Values:
-            return combine_all(b, combiners, totals, [b.load(array, [block]) for array in self._partials])
+            return combine_all(b, combiners, totals, [b.load(array, [block]) for array in self.partials])
 
         def run(grid: Grid) -> None:
             parts = b.loop(grid.thread, blocks, starts(b, combiners), gather, step=BLOCK_SIZE, name="block")
@@ -140,6 +144,11 @@ class Launcher:
         if slots:
             launch_grid(b, 1, BLOCK_SIZE, run)
         return fetch_all(b, slots)
+
+
+def block_bits_for(b: Builder, bytes_each: SSAValue) -> SSAValue:
+    """As a power of two, how many blocks may each have that much memory."""
+    return b.clamp(b.sub(_SLICE_BYTE_BITS, ceil_log2(b, bytes_each)), 0, _PRIVATE_BLOCK_BITS)
 
 
 def starts(b: Builder, combiners: Sequence[Combiner]) -> Values:

@@ -22,7 +22,7 @@ WHOLE = -1
 def can_split(division: Division) -> bool:
     """A phase repeats what precedes its loop, but for the writing. That waits for a phase after the last loop."""
     ops, overlaps = list(division.ops), division.scope.overlaps_any
-    if division.around or any(isinstance(op, kd.AllocOp) or op in division.arrays for op in division.scope.walk()):
+    if division.around or any(isinstance(op, kd.AllocOp) and op not in division.arrays for op in division.scope.walk()):
         return False
     last = max(map(ops.index, division.bands))
     for at, op in enumerate(ops[:last]):
@@ -44,10 +44,10 @@ def _is_read_early(op: Operation, division: Division) -> bool:
     return op in division.bands or not written_in(op)
 
 
-def count_phases(division: Division) -> int:
+def count_phases(division: Division, has_totals: bool) -> int:
     last = max(map(list(division.ops).index, division.bands))
     remains = any(map(written_in, division.rest)) or not all(map(is_arithmetic, division.ops[last + 1 :]))
-    return len(division.bands) + remains
+    return len(division.bands) + (remains or has_totals)
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Phase:
     partials: dict[Operation, Values]
 
     @staticmethod
-    def arrays(b: Builder, division: Division) -> dict[Operation, Values]:
+    def arrays(b: Builder, division: Division, beside: Values) -> dict[Operation, Values]:
         types = [type for loop in division.bands for type in loop.result_types]
-        arrays = iter(transient_arrays(b, types, 1 << PARTIAL_BITS))
+        arrays = iter(transient_arrays(b, types, 1 << PARTIAL_BITS, beside))
         return {loop: [next(arrays) for _ in loop.results] for loop in division.bands}
 
 

@@ -1,7 +1,7 @@
 """Gives each iteration of the outer band, a row, to a team whose size the host chooses from the extents."""
 
-from collections.abc import Callable, Collection
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -11,11 +11,12 @@ from kdsl.dialects.copier import Copier
 from kdsl.rewrites.gpu.bands import Band, Motion
 from kdsl.rewrites.gpu.cooperation import Cooperation, Division
 from kdsl.rewrites.gpu.indices import Unraveller, ceil_log2, ceil_shifted, shifted_left, shifted_right
-from kdsl.rewrites.gpu.launches import Launcher, Thread, starts
+from kdsl.rewrites.gpu.launches import Launcher, Thread, block_bits_for, starts
 from kdsl.rewrites.gpu.nests import Nest
 from kdsl.rewrites.gpu.phases import PARTIAL_BITS, WHOLE, Phase, PhasedCooperation, can_split, count_phases
 from kdsl.rewrites.gpu.residents import Residence, ResidentCooperation
 from kdsl.rewrites.gpu.scopes import Scope
+from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.teams import BLOCK_BITS, WARP_BITS, TeamShape
 from kdsl.rewrites.gpu.tuning import TUNING
 
@@ -52,6 +53,14 @@ def _runs_along_rows(outer: Band, division: Division) -> bool:
     return motions.count((Motion.ALONG, Motion.ACROSS)) >= max(motions.count((Motion.ACROSS, Motion.ALONG)), 1)
 
 
+class _TeamMemory(NamedTuple):
+    """The arrays that rows make. Rows that agree under the `mask` are one team's, which uses its slices again."""
+
+    slices: Slices
+    block_bits: SSAValue
+    mask: SSAValue
+
+
 class _Rows:
     def __init__(self, scope: Scope, band: Band, division: Division, along_rows: bool) -> None:
         b = self._b = scope.b
@@ -77,7 +86,7 @@ class _Rows:
         if not self._along_rows:  # a warp should read a whole run of neighbouring rows
             return b.clamp(to_fill, 0, b.sub(BLOCK_BITS, b.op("minsi", ceil_log2(b, self._counts[-1]), WARP_BITS)))
         # Scalar loads come four at a time.
-        to_coalesce = b.sub(b.op("minsi", steps, b.sub(self._length_bits, 2)), _STEP_BITS)
+        to_coalesce = b.sub(b.op("minsi", steps, b.sub(self._length_bits, 2)), TUNING["steps"])
         if not all(map(self._division.is_repeated, self._sweeps)):  # then fewer shuffles count for more
             whole_sectors = b.select(is_aligned, 1 if width > 1 else 3, 3)
             to_coalesce = b.op("maxsi", to_coalesce, b.op("minsi", steps, whole_sectors))
@@ -93,38 +102,53 @@ class _Rows:
 
         def in_registers() -> Values:
             shape = self._shape._replace(bits=b.op("maxsi", self._shape.bits, bits))
-            run = lambda team, row, part: team.run(residence)  # noqa: E731
-            return [self._launch(shape, ResidentCooperation, run, unneeded=residence.unneeded)]
+            memory = self._memory(shape, [op for op in self._division.arrays if op not in residence.unneeded])
+            return [self._launch(shape, memory, ResidentCooperation, lambda team, row, part: team.run(residence))]
 
         return self._launcher.results(*b.if_(b.all(tests), in_registers, lambda: [self._in_memory()]))
 
     def _in_memory(self) -> SSAValue:
-        b, division, shape = self._b, self._division, self._shape
-        if self._launcher.combiners or not can_split(division):
-            return self._launch(shape, Cooperation, lambda team, row, part: team.run_all())
+        b, division, shape, launcher = self._b, self._division, self._shape, self._launcher
+        if not can_split(division):
+            memory = self._memory(shape, division.arrays)
+            return self._launch(shape, memory, Cooperation, lambda team, row, part: team.run_all())
         wanted = b.sub(b.op("minsi", self._spare_bits, b.sub(self._length_bits, _PART_BITS)), shape.bits)
         room = b.op("minsi", b.sub(PARTIAL_BITS, ceil_log2(b, self._count)), _MOST_PART_BITS)
         part_bits = b.op("maxsi", b.op("minsi", wanted, room), 0)
-        is_split, partials = b.op("sgt", part_bits, 0), Phase.arrays(b, division)
+        is_split, partials = b.op("sgt", part_bits, 0), Phase.arrays(b, division, launcher.partials)
+        memory = self._memory(shape, division.arrays, is_split)
 
         def launch(number: SSAValue, _: Values) -> Values:
             phase, is_last = Phase(number, part_bits, partials), b.op("eq", number, len(division.bands))
-            bits = b.select(is_last, b.op("minsi", part_bits, BLOCK_BITS), shape.bits)
+            own_shape = shape._replace(bits=b.select(is_last, b.op("minsi", part_bits, BLOCK_BITS), shape.bits))
             run = lambda team, row, part: team.run(phase, row, part)  # noqa: E731
-            self._launch(shape._replace(bits=bits), PhasedCooperation, run, b.select(is_last, 0, part_bits))
-            return ()
+            return [self._launch(own_shape, memory, PhasedCooperation, run, b.select(is_last, 0, part_bits))]
 
-        first, end = b.select(is_split, 0, WHOLE), b.select(is_split, count_phases(division), WHOLE + 1)
-        b.loop(first, end, (), launch, name="phase")
-        return b.constant(0)
+        phases = count_phases(division, bool(launcher.combiners))
+        first, end = b.select(is_split, 0, WHOLE), b.select(is_split, phases, WHOLE + 1)
+        return b.loop(first, end, [b.constant(0)], launch, name="phase")[0]
+
+    def _memory(
+        self, shape: TeamShape, arrays: Sequence[Allocation], for_all_rows: SSAValue | None = None
+    ) -> _TeamMemory | None:
+        if not arrays:
+            return None
+        b, slices = self._b, Slices(self._scope, arrays)
+        teams_bits = b.sub(BLOCK_BITS, shape.bits)
+        block_bits = block_bits_for(b, shifted_left(b, slices.bytes_each, teams_bits))
+        if for_all_rows is not None:
+            block_bits = b.select(for_all_rows, PARTIAL_BITS, block_bits)
+        owners = shifted_left(b, 1, b.add(block_bits, teams_bits))
+        slices.allocate(b.op("minsi", owners, self._count))
+        return _TeamMemory(slices, block_bits, b.sub(owners, 1))
 
     def _launch(
         self,
         shape: TeamShape,
+        memory: _TeamMemory | None,
         kind: type[_C],
         run: Callable[[_C, SSAValue, SSAValue], object],
         part_bits: Operand = 0,
-        unneeded: Collection[Allocation] = (),
     ) -> SSAValue:
         b, band, combiners = self._b, self._band, self._launcher.combiners
         teams_bits = b.sub(BLOCK_BITS, shape.bits)
@@ -133,17 +157,16 @@ class _Rows:
         def body(thread: Thread) -> Values:
             def take(tile: SSAValue, totals: Values) -> Values:
                 row = b.add(shifted_left(b, shifted_right(b, tile, part_bits), teams_bits), thread.team.number)
-                part, exists = (
-                    b.op("andi", tile, b.sub(shifted_left(b, 1, part_bits), 1)),
-                    b.op("slt", row, self._count),
-                )
+                part = b.op("andi", tile, b.sub(shifted_left(b, 1, part_bits), 1))
+                exists = b.op("slt", row, self._count)
 
                 def work() -> Values:
-                    team = kind(thread.copier, self._division, self._sweeps, thread.team)
+                    copier = thread.copier.fork(memory and memory.slices.overrides(b.op("andi", row, memory.mask)))
+                    team = kind(copier, self._division, self._sweeps, thread.team)
                     team.active = team.active if shape.independent else exists
-                    band.enter(team, self._unraveller.places([row])[0], totals)
+                    band.enter(team, self._unraveller.places(row), totals)
                     run(team, row, part)
-                    if any(op not in unneeded for op in self._division.arrays):
+                    if memory:
                         thread.team.synchronise()  # the next row has the same slices
                     return band.totals(team)
 
@@ -155,4 +178,4 @@ class _Rows:
             pairs = zip(totals, starts(b, combiners), strict=True)
             return [b.select(thread.team.is_leader, total, start) for total, start in pairs]
 
-        return self._launcher.launch(tiles, body, shape, self._division.arrays, unneeded)
+        return self._launcher.launch(tiles, body, shape, self._division.arrays, memory and memory.block_bits)

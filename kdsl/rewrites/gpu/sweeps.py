@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from kdsl.analysis.costs import op_cost, usual_ops
+from kdsl.analysis.costs import INTEGER_DIVISIONS, op_cost, usual_ops
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.opcodes import integer_of, opcode_of
 from kdsl.dialects.structure import AnyLoop, blocks_of
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.indices import Unraveller, shifted_left, shifted_right, take_turns
 from kdsl.rewrites.gpu.lockstep import DeviceCopier, Lockstep, Overrides
+from kdsl.rewrites.gpu.narrowing import Narrowing
 from kdsl.rewrites.gpu.scopes import Scope
+from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.vectors import Vectors
 
 _COPIES_BY_COST = ((16, 8.0), (8, 24.0), (4, 60.0))  # a costlier body hides the wait for memory by itself
-_SCALARS_IN_FLIGHT = 4
+_CHEAP_DIVISION = 1.5  # most are of indices, and become multiplications
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Stage:
     width: int = 1
     pieces: int = 1
     rows: int = 1
+    is_narrow: bool = True
+    """Whether it computes with 32-bit indices, and so leaves everything to the last stage if they do not fit."""
 
     @property
     def size(self) -> int:
@@ -55,8 +59,8 @@ def most_copies(ops: Sequence[Operation]) -> int:
     inside = (
         inner for op in ops for block in blocks_of(op)[kd.RARELY in op.attributes :] for inner in usual_ops(block)
     )
-    cost = sum(map(op_cost, (*ops, *inside)))
-    return next((copies for copies, limit in _COPIES_BY_COST if cost <= limit), 1)
+    cost = sum(_CHEAP_DIVISION if opcode_of(op) in INTEGER_DIVISIONS else op_cost(op) for op in (*ops, *inside))
+    return next((min(copies, TUNING["copies"]) for copies, limit in _COPIES_BY_COST if cost <= limit), 1)
 
 
 class Sweep:
@@ -70,11 +74,17 @@ class Sweep:
         counts = band.counts(Copier(b)) if len(band.loops) > 1 else []
         self._unraveller, width = Unraveller(b, counts), self.vectors.width
         self.is_aligned: SSAValue | None = None
-        self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=_SCALARS_IN_FLIGHT)] * (copies > 1)
-        self._stages.append(Stage())
+        self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=min(copies, TUNING["scalars"]))] * (copies > 1)
+        self._narrowing = Narrowing(scope, band)
+        self._is_narrow = b.all([self._unraveller.is_narrow, *self._narrowing.tests])
+        if not self._stages and self._narrowing.divides:
+            self._stages.append(Stage())
+        self._stages.append(Stage(is_narrow=False))
         if width > 1:
             whole_rows = [b.op("eq", b.op("andi", count, width - 1), 0) for count in counts[-1:]]
             self.is_aligned = b.all([self.vectors.are_aligned(b), *whole_rows])
+            if counts and (is_one_run := self.vectors.are_one_run(b, band, counts)):
+                self.is_aligned = b.any([self.is_aligned, is_one_run])
             self._stages.insert(0, Stage(width, min(pieces, copies // width)))
 
     def shares(self, counts: Values, lane_bits: Operand) -> list[SSAValue]:
@@ -88,6 +98,8 @@ class Sweep:
                 share = b.op("andi", share, shifted_left(b, -1, lane_bits))
             if stage.width > 1 and self.is_aligned is not None:
                 share = b.select(self.is_aligned, share, 0)
+            if stage.is_narrow:
+                share = b.select(self._is_narrow, share, 0)
             shares.append(share)
             left = b.sub(left, b.mul(share, stage.size))
         return shares
@@ -117,14 +129,16 @@ class Sweep:
         before = shifted_left(b, workers.group, workers.lane_bits)
         first = b.add(start, b.mul(b.add(b.mul(before, stage.pieces), workers.lane), stage.width))
         gap = shifted_left(b, stage.width, workers.lane_bits)
+        unravel = self._unraveller.narrow_places if stage.is_narrow else self._unraveller.places
+        overrides = self._narrowing.overrides if stage.is_narrow else {}
 
         def step(further: SSAValue, totals: Values) -> Values:
             number = b.add(first, b.mul(further, stage.width * stage.pieces))
-            pieces = self._unraveller.places([b.add(number, b.mul(gap, piece)) for piece in range(stage.pieces)])
+            pieces = [unravel(b.add(number, b.mul(gap, piece))) for piece in range(stage.pieces)]
             places = [[*piece[:-1], b.add(piece[-1], at)] for piece in pieces for at in range(stage.width)]
             if stage.rows > 1:
                 places = [[b.add(b.mul(places[0][0], stage.rows), at), *places[0][1:]] for at in range(stage.rows)]
-            return self.iterate(copier, places, stage.width, combiners, totals)
+            return self.iterate(copier, places, stage.width, combiners, totals, lambda _: overrides)
 
         return take_turns(b, b.add(before, workers.lane), share, bits, totals, step, self.band.accurate_loop)
 
@@ -140,13 +154,14 @@ class Sweep:
         """Run the iterations at `places` in lockstep, and return `totals` with their contributions."""
         b, band = self._b, self.band
         copiers = [copier.fork(overrides(at)) for at in range(len(places))]
+        is_apart = len(places) > 1 and kd.ACCURATE in band.accurate_loop.attributes  # the total then rounds once
         for at, (each, place) in enumerate(zip(copiers, places, strict=True)):
-            band.enter(each, place, [combiner.start(b) for combiner in combiners] if at else totals)
+            band.enter(each, place, [combiner.start(b) for combiner in combiners] if at or is_apart else totals)
         Lockstep(copiers, self._scope, self.vectors.accesses, width).run(band.ops)
-        totals = band.totals(copiers[0])
-        for each in copiers[1:]:
-            totals = combine_all(b, combiners, totals, band.totals(each))
-        return totals
+        parts = [band.totals(each) for each in copiers]
+        while len(parts) > 1:
+            parts = [combine_all(b, combiners, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        return combine_all(b, combiners, totals, parts[0]) if is_apart else parts[0]
 
 
 def combine_all(b: Builder, combiners: Sequence[Combiner], earlier: Values, later: Values) -> Values:

@@ -83,7 +83,7 @@ class _Tiling:
             staged = {op: thread.grid.shared(dtype_of(op.result.type), [side, side + 1]) for op in self._loads}
 
             def take(tile: SSAValue, totals: Values) -> Values:
-                (places,) = unraveller.places([tile])
+                places = unraveller.places(tile)
                 corner = [*places[:-2], *(b.mul(place, side) for place in places[-2:])]
                 self._stage(thread, corner, staged, totals)
                 thread.grid.barrier()

@@ -9,11 +9,12 @@ from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.memory import Allocation
 from kdsl.analysis.polynomials import Polynomial
 from kdsl.dialects import kd
-from kdsl.dialects.builder import Builder
+from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.device import VECTOR_BYTES
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, Loop, counter
 from kdsl.dialects.types import array_type
+from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.scopes import Scope
 
 
@@ -74,6 +75,10 @@ class Vectors:
             for monomial, factor in start.terms.items()
         )
 
+    def _start_aligned(self, b: Builder, array: SSAValue) -> SSAValue:
+        address = b.arithmetic(kd.AddressOp, [array], i64)
+        return b.op("eq", b.op("andi", address, self.width * array_type(array).dtype.itemsize - 1), 0)
+
     def are_aligned(self, b: Builder) -> SSAValue:
         """A test for the host."""
         offsets = b.constant(0)  # all must be multiples of the width
@@ -81,11 +86,9 @@ class Vectors:
         for array in dict.fromkeys(self._whole(access.array) for access in self._starts):
             if array is None or array in self._varying:
                 continue
-            type = array_type(array)
-            address = b.arithmetic(kd.AddressOp, [array], i64)
-            addresses.append(b.op("eq", b.op("andi", address, self.width * type.dtype.itemsize - 1), 0))
+            addresses.append(self._start_aligned(b, array))
             for axis, stride in enumerate(b.strides(array)):
-                if axis != type.unit_axis:
+                if axis != array_type(array).unit_axis:
                     offsets = b.op("ori", offsets, b.select(b.op("eq", b.dim(array, axis), 1), 0, stride))
         for start in self._starts.values():
             for monomial, factor in start.terms.items():
@@ -94,3 +97,22 @@ class Vectors:
                     term = b.mul(term, b.op("extsi", atom, to=i64))
                 offsets = offsets if integer_of(term) == 0 else b.op("ori", offsets, term)
         return b.all([*addresses, b.op("eq", b.op("andi", offsets, self.width - 1), 0)])
+
+    def are_one_run(self, b: Builder, band: Band, counts: Values) -> SSAValue | None:
+        """A test for the host of whether each row follows the last in memory, so that a vector may cross its end."""
+        counters: list[SSAValue] = [counter(loop) for loop in band.loops]
+        tests = []
+        if any(integer_of(loop.lb) != 0 for loop in band.loops):
+            return None
+        for user in dict.fromkeys(use.operation for each in counters for use in each.uses):
+            if not isinstance(user, Access) or user not in self._starts or user.array in self._varying:
+                return None
+            if len(user.indices) != len(counters) or set(user.indices) != set(counters):
+                return None
+            if isinstance(user, kd.Write) and user.value in counters:
+                return None
+            tests.append(self._start_aligned(b, user.array))
+            for index, stride in zip(user.indices, b.strides(user.array), strict=True):
+                if following := counts[counters.index(index) + 1 :]:
+                    tests.append(b.op("eq", stride, b.product(following)))
+        return b.all(tests)

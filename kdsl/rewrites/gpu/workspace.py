@@ -16,10 +16,12 @@ _UNPLACED = "launch.unplaced"
 _WIDEST_SCALAR = 8
 
 
-def transient_arrays(b: Builder, types: Sequence[Attribute], length: int) -> list[SSAValue]:
-    """One for each type of scalar. Launches run in order, so the next nest may use the same memory."""
+def transient_arrays(b: Builder, types: Sequence[Attribute], length: int, beside: Values = ()) -> list[SSAValue]:
+    """One for each type of scalar. Launches run in order, so any two may share memory unless one is made `beside`."""
+    others = (op for array in beside if isinstance(op := array.owner, launch.WorkspaceOp))
+    start = max((op.offset.value.data + _size(op) for op in others), default=0)
     return [
-        _array(b, ArrayType.of(dtype_of(type), 1, 0), length, at * length * _WIDEST_SCALAR).result
+        _array(b, ArrayType.of(dtype_of(type), 1, 0), length, start + at * length * _WIDEST_SCALAR).result
         for at, type in enumerate(types)
     ]
 

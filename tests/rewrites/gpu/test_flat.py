@@ -49,13 +49,10 @@ def test_three_axes(x, out):
 
 def test_more_iterations_than_the_grid_or_32_bits_hold(monkeypatch):
     monkeypatch.setattr(launches, "MOST_BLOCK_BITS", 1)
-    monkeypatch.setattr(indices, "_NARROW_BITS", 8)
+    monkeypatch.setattr(indices, "NARROW_BITS", 8)
     kernel = kdsl.kernel(test_three_axes.function, target="sim", cache=False)
-    for shape, blocks in (((9, 31, 12), 2), ((9, 31, 13), 1)):
-        assert [launch[1] for launch in traffic_of(kernel, singles(*shape), singles(*shape)).launches][:2] == [
-            2,
-            blocks,
-        ]
+    for shape, blocks in (((3, 7, 12), [1]), ((3, 31, 12), [2, 2, 1])):
+        assert [launch[1] for launch in traffic_of(kernel, singles(*shape), singles(*shape)).launches] == blocks
 
 
 def test_an_empty_inner_loop_launches_nothing():
@@ -79,6 +76,46 @@ def test_a_clamped_stencil(x, out):
     n, m = x.shape
     for i, j in kdsl.parallel(x.shape):
         out[i, j] = x[max(i - 1, 0), j] - x[min(i + 1, n - 1), j] + x[i, (j + 1) % m] * x[i, j]
+
+
+@on_device(
+    (whole(300, dtype=int), 7, 3),
+    (whole(300, dtype=int), 1, -(2**29)),
+    (whole(300, dtype=int), -7, 2**29),
+    (whole(300, dtype=int), 2**31 + 5, 3),
+    (whole(300, dtype=int), 64, 2**32),
+    (whole(300, dtype=int), 0, 0),
+)
+def test_indices_are_narrow_only_where_they_fit(out, width, shift):
+    n = len(out)
+    for i in kdsl.parallel(n):
+        out[i] = i // width + 3 * (i % width) + 5 * ((i - shift) % width) + 7 * ((i - 1) % n) + max(i + shift, 9)
+
+
+def test_a_wrapped_or_divided_index_needs_no_division():
+    def shuffle(x, out, width):
+        for i in kdsl.parallel(len(x)):
+            out[i] = x[(i + 1) % len(x)] + np.float32(i // width)
+
+    ptx = fast_ptx(shuffle, singles(4), singles(4), 2)
+    first_stages = ptx[: ptx.rindex("ld.global")]
+    assert first_stages.count("div.") + first_stages.count("rem.") <= 4 < first_stages.count("ld.global")
+
+
+@on_device(
+    (singles(37, 7), singles(37, 7)),
+    lambda: (singles(37, 8)[:, :7], singles(37, 7)),
+    lambda: (singles(38, 7)[1:], singles(37, 7)),
+)
+def test_a_vector_leaves_its_row_only_if_the_next_follows(x, out):
+    for i, j in kdsl.parallel(x.shape):
+        out[i, j] += 3 * x[i, j]
+
+
+def test_odd_rows_that_follow_each_other_go_by_vectors():
+    arguments = singles(201, 7), singles(201, 7)
+    (launch,) = traffic_of(test_a_vector_leaves_its_row_only_if_the_next_follows.function, *arguments).launches
+    assert launch[1] == -(-201 * 7 // 4 // 256)
 
 
 def convolve(image, taps, out):

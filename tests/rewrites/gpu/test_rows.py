@@ -43,6 +43,22 @@ def test_long_rows_are_split_among_blocks():
     assert [launch[1] for launch in launches] == [4, 4, 4, 1]
 
 
+def test_long_rows_are_split_though_they_make_arrays_and_add_to_a_total():
+    def centre(x, out):
+        total = 1.0
+        for i in kdsl.parallel(len(x)):
+            own, top = np.empty(x.shape[1]), 0.0
+            for j in range(x.shape[1]):
+                own[j] = 2 * x[i, j]
+                top = max(top, own[j])
+            for j in range(x.shape[1]):
+                out[i, j] = own[x.shape[1] - 1 - j] - top
+                total += out[i, j]
+        return float(total)
+
+    assert traffic_of(centre, whole(2, 9000), whole(2, 9000)).launches[0][1] > 2
+
+
 @on_device(*((whole(*shape), whole(shape[1])) for shape in ((0, 3), (1, 300), (50, 40), (700, 33), (9000, 2))))
 def test_columns(x, out):
     for j in kdsl.parallel(x.shape[1]):
