@@ -49,11 +49,28 @@ def write(key: str, content: bytes) -> None:
         _evict(path.parent)
 
 
+def sizes() -> dict[Path, int]:
+    """Of all our files, in bytes."""
+    found = {}
+    for path in (path for shard in range(_SHARDS) for path in (folder() / f"{shard:02}").glob("*")):
+        with contextlib.suppress(FileNotFoundError):
+            if _OUR_FILE.fullmatch(path.name):
+                found[path] = path.stat().st_size
+    return found
+
+
+def clear() -> list[int]:
+    """Returns the sizes of the files that it removed."""
+    for path in (found := sizes()):
+        path.unlink(missing_ok=True)
+    return list(found.values())
+
+
 def _path(key: str) -> Path:
-    return _folder() / f"{int(key, 16) % _SHARDS:02}" / f"{key}.kdsl"
+    return folder() / f"{int(key, 16) % _SHARDS:02}" / f"{key}.kdsl"
 
 
-def _folder() -> Path:
+def folder() -> Path:
     if chosen := os.environ.get("KDSL_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
     for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):

@@ -19,7 +19,7 @@ from kdsl.dialects.locations import UNKNOWN, positions_of
 from kdsl.dialects.opcodes import constant_of
 
 _DIALECTS = (builtin.Builtin, func.Func, arith.Arith, math.Math, scf.Scf, gpu.GPU)
-_OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
+OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
 _LONGEST_NUMBER = 8  # characters, in the name of a constant
 
 
@@ -92,7 +92,7 @@ def print_lines(root: Operation) -> list[tuple[str, LocationAttr]]:
 @functools.cache
 def context() -> Context:
     loaded = Context()
-    for dialect in (*_DIALECTS, *_OWN_DIALECTS):
+    for dialect in (*_DIALECTS, *OWN_DIALECTS):
         loaded.load_dialect(dialect)
     return loaded
 

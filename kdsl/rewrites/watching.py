@@ -30,6 +30,8 @@ class Watcher(Protocol):
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+STEPS: list[Callable[..., Any]] = []
+"""The passes that have been imported."""
 
 
 @contextmanager
@@ -68,4 +70,5 @@ def step[F: Callable[..., Any]](function: F) -> F:
         with stepping(function.__name__, subject):
             return function(subject, *args, **kwargs)
 
+    STEPS.append(run)
     return cast(F, run)

@@ -26,7 +26,7 @@ LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 ERROR_NAMES = {100: b"CUDA_ERROR_NO_DEVICE", 218: b"CUDA_ERROR_INVALID_PTX", 700: b"CUDA_ERROR_ILLEGAL_ADDRESS"}
 MEMORY_BYTES, SHARED_BYTES, DEFAULT_SHARED_BYTES = 1 << 30, 100 << 10, 48 << 10
 _CONTEXTS, _POOLS, _RELAXED = 0xC0, 0xB0, 2
-_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuGetErrorName", "cuCtxGetCurrent", "cuCtxPushCurrent")
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuGetErrorName", "cuCtxGetCurrent", "cuCtxPushCurrent")
 
 
 class _ThreadState(threading.local):
@@ -176,6 +176,12 @@ class FakeCuda:
 
     def _cuDeviceGet(self, device, index):
         c_int.from_address(device).value = range(len(self.capabilities))[index]
+
+    def _cuDeviceGetCount(self, count):
+        c_int.from_address(count).value = len(self.capabilities)
+
+    def _cuDriverGetVersion(self, version):
+        c_int.from_address(version).value = 12040
 
     def _cuDeviceGetAttribute(self, answer, attribute, device):
         major, minor = divmod(self.capabilities[device], 10)

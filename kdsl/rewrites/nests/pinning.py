@@ -23,8 +23,10 @@ from kdsl.dialects.structure import (
     terminator,
 )
 from kdsl.dialects.types import ArrayType, array_type
+from kdsl.rewrites.watching import step
 
 
+@step
 def pin_variables(function: func.FuncOp) -> bool:
     """x = f(); for k: x = g(x)  ->  x = f(); for k: x[...] = g(x). Fusion then makes most of these copies vanish."""
     ops = [op for op in function.walk() if isinstance(op, scf.ForOp | scf.IfOp) and is_cooperative(op)]

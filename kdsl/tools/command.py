@@ -1,0 +1,63 @@
+"""The `kdsl` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import get_args
+
+from kdsl.cache import store
+from kdsl.interface.program import Target
+from kdsl.language.errors import CompileError
+from kdsl.tools.doctor import report, size_of
+from kdsl.tools.show import ARGUMENTS_HELP, OUTPUTS, BadInput, show
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("kdsl", description="Look at kernels, and at this installation.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    shown = commands.add_parser(
+        "show",
+        help="compile a kernel, and print a level or an output",
+        description="Imports the file, and compiles a kernel in it without running it.",
+        epilog=ARGUMENTS_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    shown.add_argument("kernel", metavar="FILE[:KERNEL]", help="the name may be left out if the file has one kernel")
+    shown.add_argument("arguments", metavar="ARGUMENT", nargs="*", help="a type or a value, for each parameter")
+    shown.add_argument("-e", "--emit", "--level", choices=OUTPUTS, default="explain", help="by default, explain")
+    shown.add_argument("-t", "--target", choices=get_args(Target))
+    shown.add_argument("-a", "--arch", help="such as x86-64-v4, aarch64 or sm_90")
+    shown.add_argument("-o", "--output", metavar="PATH", help="write to this file")
+    commands.add_parser("doctor", help="report the CPU, the threads, CUDA and the cache")
+    cache = commands.add_parser("cache", help="manage the disk cache")
+    cache.add_argument("action", choices=["clear"], help="delete the compiled kernels")
+    return parser
+
+
+def _run(options: argparse.Namespace) -> str:
+    if options.command == "doctor":
+        return report()
+    if options.command == "cache":
+        return f"Removed {size_of(store.clear())} from {store.folder()}.\n"
+    text = show(options.kernel, options.arguments, options.emit, options.target, options.arch)
+    if options.output is None:
+        return text
+    with open(options.output, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+    return ""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        text = _run(options)
+    except (BadInput, CompileError, OSError) as error:
+        print(f"kdsl {options.command}: {error}", file=sys.stderr)
+        return 1
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    except BrokenPipeError:  # as under `head`; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
