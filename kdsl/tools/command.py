@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import get_args
@@ -49,7 +50,11 @@ def _run(options: argparse.Namespace) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)  # which has a kernel's arguments that follow an option
+    if rest and (options.command != "show" or any(re.match(r"--?[a-z]", word) for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.arguments = [*getattr(options, "arguments", ()), *rest]
     try:
         text = _run(options)
     except (BadInput, CompileError, OSError) as error:
