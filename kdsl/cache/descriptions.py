@@ -41,7 +41,7 @@ class Numbering(Protocol):
 
 
 def is_array(value: object) -> bool:
-    return hasattr(type(value), "__dlpack__")
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
 
 
 def describe(value: Any, survey: Numbering) -> object:

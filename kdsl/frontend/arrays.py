@@ -24,6 +24,7 @@ from kdsl.frontend.elements import (
     viewed,
 )
 from kdsl.frontend.evaluation import run_python
+from kdsl.frontend.selections import selection_of
 from kdsl.frontend.ufuncs import apply_ufunc, loop_kinds
 from kdsl.frontend.values import (
     BOOL,
@@ -234,6 +235,7 @@ PRIMITIVES: dict[Any, Callable[..., Value]] = {
     primitives.elementwise: lambda t, function, /, *operands: elementwise(
         t, functools.partial(t.call, function), operands
     ),
+    primitives.selection_of: lambda t, array: selection_of(array),
     primitives.rounded: _rounded,
     primitives.usually: _usually,
     primitives.same: lambda t, x, y: as_index(t, x) is as_index(t, y),

@@ -8,13 +8,15 @@ import numpy as np
 from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Operation, SSAValue
 
+from kdsl.analysis.memory import is_pure
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import integer_of, is_arithmetic
-from kdsl.dialects.structure import body_ops
+from kdsl.dialects.structure import body_ops, erase
 from kdsl.frontend.computing import compute, each
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_element, as_number, as_type, real_and_imag
 from kdsl.frontend.elements import element_at, extents_of, require_writable, store_at, viewed
+from kdsl.frontend.selections import Selection, common_mask
 from kdsl.frontend.values import Array, Indices, Scalar, Value, numpy_type, required_type
 from kdsl.interface.abi import MAX_ERROR_VALUES
 from kdsl.language.errors import CompileError
@@ -92,15 +94,33 @@ def broadcast_to(t: Trace, array: Array, shape: Indices) -> Array:
 def elementwise(t: Trace, function: Callable[..., Value], operands: Sequence[Value]) -> Value:
     """`function` takes the elements of those operands that are arrays, and the others as they are."""
     operands = [as_operand(t, operand) for operand in operands]
+    if (selected := _on_selections(t, function, operands)) is not None:
+        return selected
     shape = broadcast_shapes(t, [extents_of(t, x) for x in operands if isinstance(x, Array)])
     if not shape:
         return function(*operands)
     views = [_stretched(t, x, shape) if isinstance(x, Array) else x for x in operands]
     result = compute(t, shape, lambda at: _on_elements(t, function, views, at))
-    op = (result[0] if isinstance(result, tuple) else result).base.owner
-    op.attributes[kd.ANY_ORDER] = UnitAttr()
-    _check_before(t, op)
+    _maker_of(result).attributes[kd.ANY_ORDER] = UnitAttr()
+    _check_before(t, _maker_of(result))
     return result
+
+
+def _maker_of(result: Value) -> Operation:
+    op: Operation = (result[0] if isinstance(result, tuple) else result).base.owner
+    return op
+
+
+def _on_selections(t: Trace, function: Callable[..., Value], operands: Sequence[Value]) -> Value:
+    """None unless the elements that were not selected can take part, and do no harm."""
+    if (mask := common_mask(operands)) is None:
+        return None
+    shape = extents_of(t, mask)
+    dense = [viewed(x.dense, shape, lambda at: at) if isinstance(x, Selection) else x for x in operands]
+    result = elementwise(t, function, dense)
+    if not is_pure(_maker_of(result)):
+        return erase(_maker_of(result))
+    return tuple(Selection(t, mask, x) for x in result) if isinstance(result, tuple) else Selection(t, mask, result)
 
 
 def _on_elements(t: Trace, function: Callable[..., Value], operands: Sequence[Value], at: Indices) -> Value:
@@ -131,7 +151,7 @@ def cast_element(t: Trace, element: Value, dtype: np.dtype[Any]) -> Scalar:
     return as_type(t, element if dtype.kind in "cb" else real_and_imag(element)[0], numpy_type(dtype))
 
 
-def _snapshot(t: Trace, array: Array) -> Array:
+def snapshot(t: Trace, array: Array) -> Array:
     """A copy, so that writing cannot change what is still to be read. It goes where nothing overlaps."""
     copy: Array = compute(t, extents_of(t, array), lambda at: element_at(t, array, at))
     return copy
@@ -145,7 +165,7 @@ def assign(t: Trace, target: Array, value: Value) -> None:
         parts = as_element(t, value, target.dtype)
         each(t, shape, lambda at: store_at(t, target, at, parts))
         return
-    copy = _snapshot(t, value) if isinstance(value, Array) else t.call(np.array, value, target.dtype)
+    copy = snapshot(t, value) if isinstance(value, Array) else t.call(np.array, value, target.dtype)
     source = broadcast_to(t, copy, shape)
     each(t, shape, lambda at: store_at(t, target, at, cast_element(t, element_at(t, source, at), target.dtype).parts))
 
@@ -153,11 +173,16 @@ def assign(t: Trace, target: Array, value: Value) -> None:
 def update(t: Trace, name: str, function: Callable[..., Value], target: Array, operand: Value) -> None:
     """`target op= operand`. Each element is read where it is written, so that a parallel loop sees a reduction."""
     require_writable(t, target)
-    shape, operand = extents_of(t, target), as_operand(t, operand)
+    operand = as_operand(t, operand)
+    if isinstance(target, Selection) and (result := _on_selections(t, function, [target, operand])):
+        require_castable(name, result.dtype, target.dtype)
+        target.dense = t.call(np.asarray, result.dense, target.dtype)
+        return
+    shape = extents_of(t, target)
     if isinstance(operand, Array):
         if operand.ndim > target.ndim:
             t.fail(ValueError, "non-broadcastable output operand: it has fewer axes than the other operand")
-        operand = broadcast_to(t, _snapshot(t, operand), shape)
+        operand = broadcast_to(t, snapshot(t, operand), shape)
 
     def step(at: Indices) -> None:
         result = _on_elements(t, function, [target, operand], at)

@@ -14,6 +14,7 @@ import numpy as np
 from kdsl.frontend import intrinsics, streams
 from kdsl.frontend.arrays import call_ufunc, lifted
 from kdsl.frontend.broadcasting import is_array_like
+from kdsl.frontend.collecting import as_array
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_number, as_type
 from kdsl.frontend.evaluation import (
@@ -205,6 +206,7 @@ def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywo
     if function is np.asarray and len(args) == 1 and isinstance(args[0], Array) and not kwargs:
         return args[0]  # which most of the library begins with
     if function in ARRAY_FUNCTIONS and (function not in REPLACEMENTS or any(map(is_array_like, args))):
+        args = tuple(as_array(t, arg) if streams.is_range(arg) else arg for arg in args)
         return _call_replacement(t, name, ARRAY_FUNCTIONS[function], args, kwargs)
     is_cast = isinstance(function, type) and issubclass(function, np.generic)
     numeric = is_cast or is_pure_ufunc(function) or function in intrinsics.NUMERIC or function in REPLACEMENTS

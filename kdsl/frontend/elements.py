@@ -17,7 +17,7 @@ from kdsl.language.errors import CompileError
 
 
 def extents_of(t: Trace, array: Array) -> Indices:
-    return t.b.shape(array.base) if array.view is None else array.view.shape
+    return array.extents(t.b)
 
 
 def number_of(index: SSAValue) -> int | Scalar:
@@ -32,7 +32,7 @@ def shape_of(t: Trace, array: Array) -> tuple[int | Scalar, ...]:
 def viewed(array: Array, shape: Indices, place: Callable[[Indices], Indices], part: int | None = None) -> Array:
     """The view whose element at `indices` is that of `array` at `place(indices)`."""
     if (inner := array.view) is None:
-        return replace(array, view=View(shape, place, part))
+        return Array(array.base, array.origin, View(shape, place, part), array.writable)
     part = inner.part if part is None else part
     return replace(array, view=View(shape, lambda indices: inner.place(place(indices)), part))
 

@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import contains as contains_known
 
+import numpy as np
+
 from kdsl.dialects.locations import suggest_name
 from kdsl.frontend import objects
+from kdsl.frontend.collecting import as_array, collects_items
 from kdsl.frontend.context import NeedsConstant
 from kdsl.frontend.conversions import truth
 from kdsl.frontend.evaluation import evaluate_known, refuse_own_methods, run_python, special_method
@@ -117,7 +120,7 @@ class Expressions:
             case ast.Name(name):
                 if isinstance(value, Scalar) and not self.t.in_library:
                     suggest_name(value.value, name)
-                elif isinstance(value, Array) and value.view is None and not self.t.in_library:
+                elif type(value) is Array and value.view is None and not self.t.in_library:
                     suggest_name(value.base, name)
                 self.frame.variables[name] = value
             case ast.Subscript(container, key):
@@ -189,7 +192,11 @@ class Expressions:
         return items
 
     def _call(self, node: ast.Call) -> Value:
-        function, args = self.evaluate(node.func), self._spread(node.args)
+        function, first = self.evaluate(node.func), node.args[0] if node.args else None
+        if isinstance(first, ast.ListComp) and collects_items(function):
+            args = [self._comprehension(first, may_be_array=True), *self._spread(node.args[1:])]
+        else:
+            args = self._spread(node.args)
         keys = [keyword.arg and ast.Constant(keyword.arg) for keyword in node.keywords]
         kwargs = self._dictionary(node, keys, [keyword.value for keyword in node.keywords])  # type: ignore[arg-type]
         self.frame.move_to(node)
@@ -218,6 +225,8 @@ class Expressions:
         elif isinstance(operator, ast.In | ast.NotIn):
             if method := special_method(self.t, right, "contains"):
                 found = truth(self.t, self.t.call(method, right, left))
+            elif isinstance(right, Array):
+                found = truth(self.t, self.t.call(np.any, operate(self.t, "eq", right, left)))
             elif is_known(left) and (isinstance(right, dict) or is_known(right)):
                 found = evaluate_known(self.t, contains_known, [*right] if isinstance(right, dict) else right, left)
             else:
@@ -230,11 +239,16 @@ class Expressions:
         holds = truth(self.t, result)
         return self._choose(node, holds, lambda: self._comparison(node, right, rest[1:]), lambda: result)
 
-    def _comprehension(self, node: _Comprehension) -> Value:
+    def _comprehension(self, node: _Comprehension, may_be_array: bool = False) -> Value:
         t, first = self.t, node.generators[0]
         inner = Expressions(self.frame.nested(bound_in(generator.target for generator in node.generators)))
         stream = stream_of(t, *self._operands(first.iter, first.iter))
-        if isinstance(node, ast.GeneratorExp) and len(node.generators) == 1:
+        is_array = may_be_array and not first.ifs and not is_known((stream.lower, stream.upper))
+        if (
+            isinstance(node, ast.GeneratorExp | ast.ListComp)
+            and len(node.generators) == 1
+            and (is_array or isinstance(node, ast.GeneratorExp))
+        ):
 
             def item(k: Value) -> Value:
                 inner.assign(first.target, stream.item(k))
@@ -244,6 +258,8 @@ class Expressions:
                 inner.assign(first.target, stream.item(k))
                 return inner.condition(ast.copy_location(ast.BoolOp(ast.And(), first.ifs), first.ifs[0]))
 
+            if is_array:
+                return as_array(t, replace(stream, item=item))
             if first.ifs:
                 return Filtered(replace(stream, item=keeps, once=t.path), lambda: inner.evaluate(node.elt), item)
             return replace(stream, item=item, once=t.path, is_range=False)

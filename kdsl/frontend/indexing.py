@@ -3,25 +3,29 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
-from kdsl.frontend.broadcasting import as_operand, assign, is_array_like
+from kdsl.frontend.broadcasting import assign, is_array_like, snapshot
 from kdsl.frontend.context import Trace
 from kdsl.frontend.conversions import as_element, as_index, as_number
-from kdsl.frontend.elements import element_at, extents_of, require_writable, store_at, viewed
+from kdsl.frontend.elements import element_at, extents_of, require_writable, shape_of, store_at, viewed
+from kdsl.frontend.selections import Selection, are_equal, selection_of
+from kdsl.frontend.streams import is_range
 from kdsl.frontend.values import Array, Indices, Value, describe, number_type
 from kdsl.interface.dtypes import kind_of
 from kdsl.interface.signature import MAX_EXTENT
 from kdsl.language.errors import CompileError
-from kdsl.library.arrays.indexing import gather, scatter, update_at
+from kdsl.library.arrays.basics import as_indices
+from kdsl.library.arrays.indexing import fill_where, gather, require_shape, scatter, update_at
 
 
 @dataclass
-class _Selection:
+class _Place:
     view: Array  # what integers, slices and `None` leave
     is_element: bool
     picks: list[tuple[int, Array]] = field(default_factory=list)  # index arrays, each with its first axis in `view`
@@ -37,15 +41,21 @@ def checked_index(t: Trace, index: SSAValue, extent: SSAValue, axis: int) -> SSA
 
 def get_item(t: Trace, array: Array, key: Value) -> Value:
     found = _select(t, array, key)
+    if mask := _whole_mask(t, found):
+        return Selection(t, mask, snapshot(t, found.view))
     if found.picks:
         return t.call(gather, found.view, tuple(found.picks), found.adjacent)
-    return element_at(t, found.view, ()) if found.is_element else found.view
+    if found.is_element:
+        return element_at(t, found.view, ())
+    return snapshot(t, found.view) if any(isinstance(item, Array) for item in _as_tuple(key)) else found.view
 
 
 def set_item(t: Trace, array: Array, key: Value, value: Value) -> None:
     require_writable(t, array)
     found, value = _select(t, array, key), value if key is ... else as_number(t, value)
-    if found.picks:
+    if (parts := selection_of(value)) and (mask := _whole_mask(t, found)) and are_equal(parts[1], mask):
+        t.call(fill_where, found.view, 0, *parts[::-1])
+    elif found.picks:
         t.call(scatter, found.view, tuple(found.picks), found.adjacent, value)
     elif not found.is_element:
         assign(t, found.view, value)
@@ -53,6 +63,15 @@ def set_item(t: Trace, array: Array, key: Value, value: Value) -> None:
         t.fail(ValueError, "setting an array element with a sequence.")
     else:
         store_at(t, found.view, (), as_element(t, value, array.dtype))
+
+
+def _whole_mask(t: Trace, found: _Place) -> Array | None:
+    """A copy of the key, if that is one mask of the array's shape."""
+    mask = found.picks[0][1] if len(found.picks) == 1 else None
+    if mask is None or not _is_mask(mask) or mask.ndim != found.view.ndim:
+        return None
+    t.call(require_shape, mask, shape_of(t, found.view), 0)
+    return snapshot(t, mask)
 
 
 def ufunc_at(t: Trace, ufunc: Value, array: Value, key: Value, /, *operand: Value) -> None:
@@ -65,7 +84,7 @@ def ufunc_at(t: Trace, ufunc: Value, array: Value, key: Value, /, *operand: Valu
 
 def _items(t: Trace, array: Array, key: Value) -> list[Value]:
     """With `...` where the key has none."""
-    items = [item if item is None or item is ... else as_operand(t, item) for item in _as_tuple(key)]
+    items = [_operand(t, item) for item in _as_tuple(key)]
     for item in items:
         type = number_type(item)
         kind = kind_of(item.dtype) if isinstance(item, Array) else type and kind_of(type.dtype)
@@ -81,6 +100,11 @@ def _items(t: Trace, array: Array, key: Value) -> list[Value]:
     return items if ellipses else [*items, ...]
 
 
+def _operand(t: Trace, item: Value) -> Value:
+    item = t.call(np.asarray, item) if is_range(item) else item
+    return as_number(t, t.call(as_indices, item) if isinstance(item, list | tuple | range) else item)
+
+
 def _as_tuple(key: Value) -> tuple[Value, ...]:
     return key if isinstance(key, tuple) else (key,)
 
@@ -93,7 +117,7 @@ def _axes_taken(item: Value) -> int:
     return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
 
 
-def _select(t: Trace, array: Array, key: Value) -> _Selection:
+def _select(t: Trace, array: Array, key: Value) -> _Place:
     items, extents = _items(t, array, key), extents_of(t, array)
     shape: list[SSAValue] = []
     places: list[Callable[[Indices], SSAValue]] = []  # for each axis of `array`
@@ -119,7 +143,7 @@ def _select(t: Trace, array: Array, key: Value) -> _Selection:
         else:
             fix(checked_index(t, as_index(t, item), extents[len(places)], len(places)))
     advanced = [at for at, item in enumerate(items) if isinstance(item, Array) or number_type(item)]
-    return _Selection(
+    return _Place(
         viewed(array, shape, lambda indices: [place(indices) for place in places]),
         is_element=not shape and len(items) > len(_as_tuple(key)),
         picks=picks,

@@ -11,15 +11,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import i64
-from xdsl.ir import Block
 
 from kdsl.dialects import kd
-from kdsl.dialects.builder import Nesting
-from kdsl.frontend import iteration, objects, streams
+from kdsl.frontend import collecting, iteration, objects, streams
 from kdsl.frontend.arrays import PRIMITIVES
-from kdsl.frontend.context import NeedsConstant, PathEnds, Trace
-from kdsl.frontend.conversions import as_index, as_type, cast, convert, truth
+from kdsl.frontend.context import NeedsConstant, Trace
+from kdsl.frontend.conversions import as_type, cast, convert, truth
 from kdsl.frontend.elements import shape_of
 from kdsl.frontend.evaluation import run_python, special_method
 from kdsl.frontend.operators import OPERATORS, operate, operate_in_place
@@ -47,7 +44,6 @@ from kdsl.interface.program import ABSENT
 from kdsl.language import primitives
 from kdsl.language.errors import CompileError
 from kdsl.language.loops import blocks, parallel, threads
-from kdsl.library.builtins import add_up
 
 
 def _len(t: Trace, value: Value, /) -> Value:
@@ -60,32 +56,6 @@ def _len(t: Trace, value: Value, /) -> Value:
     if method := special_method(t, value, "len"):
         return t.call(method, value)
     return run_python(t, len, value)
-
-
-def _sum(t: Trace, items: Value, /, start: Value = 0) -> Value:
-    """A loop cannot carry a total that starts as a number and becomes an array, so its first step comes before it."""
-    if isinstance(items, streams.Stream) or (isinstance(items, Array) and items.ndim > 1):
-        items = stream = streams.stream_of(t, items)
-        if not stream.unrolled and isinstance(stream.upper, Scalar) and not isinstance(start, Array):
-            if isinstance(_any_item(t, stream), Array):
-                if_empty = "sum() of no arrays is a number, but a kernel needs an array here. Give it a `start` array"
-                t.check(t.b.op("slt", as_index(t, stream.lower), stream.upper.value), ValueError, if_empty)
-                start = operate(t, "add", start, stream.item(stream.lower))
-                items = replace(stream, lower=operate(t, "add", stream.lower, 1))
-    return t.call(add_up, items, start)
-
-
-def _any_item(t: Trace, stream: streams.Stream) -> Value:
-    """Only to see its type: the ops are thrown away."""
-    positions, block = t.positions, Block(arg_types=[i64])
-    with t.b.inside(block, Nesting.LOOP), t.on_new_path():
-        try:
-            item = stream.item(Scalar(block.args[0], INT))
-        except PathEnds:
-            item = None
-    block.drop_all_references()
-    t.move_to(positions)
-    return item
 
 
 def _int(t: Trace, value: Value, /) -> Scalar:
@@ -216,7 +186,7 @@ NUMERIC: dict[Any, Callable[..., Value]] = {
     int: _int,
     operator.index: _index,
     float: lambda t, value, /: as_type(t, value, FLOAT),
-    sum: _sum,
+    sum: collecting.sum_,
     min: iteration.chooser("min"),
     max: iteration.chooser("max"),
     math.erf: _in_double("erf"),

@@ -88,6 +88,8 @@ class _Liveness:
                 case ast.If(test, then, otherwise):
                     arms = (self.before(arm, live, at_break, at_next) for arm in (then, otherwise))
                     live = read_in(test).union(*arms)
+                case ast.With(items, inner):
+                    live = read_in(*items) | self.before(inner, live, at_break, at_next)
                 case ast.For() | ast.While():
                     live = self._before_loop(statement, live, at_break, at_next)
                 case ast.Assign(targets):

@@ -64,7 +64,7 @@ class Outside:
         return self._adopted[id(value)][1]
 
     def _adopt(self, value: Any, name: str) -> Value:
-        if isinstance(value, np.ndarray) or hasattr(type(value), "__dlpack__"):
+        if hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic):
             return self._capture(value, name)
         if isinstance(value, list | set | dict):
             self.watch_contents(value)

@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import UnitAttr
 
@@ -98,6 +99,8 @@ class _Statements:
             case ast.Return(value):
                 result = None if value is None else expressions.evaluate(value)
                 self._frame.variables.update({JUMPED: True, LEFT: True, RETURNED: True, RESULT: result})
+            case ast.With(items, body) if all(map(self._only_silences_warnings, items)):
+                self._run_stretch(body)
             case ast.Assert(test, message):
                 self._assert(node, test, message)
             case ast.Raise(ast.expr() as exception, None | ast.Constant(None)):
@@ -114,6 +117,13 @@ class _Statements:
             case _:
                 keyword = _KEYWORDS.get(type(node), "del" if isinstance(node, ast.Delete) else type(node).__name__)
                 raise CompileError(f"This `{keyword.lower()}` statement is not supported in a kernel.")
+
+    def _only_silences_warnings(self, item: ast.withitem) -> bool:
+        """`np.errstate(divide="ignore")` changes nothing, since a kernel issues none."""
+        call, evaluate = item.context_expr, self._expressions.evaluate
+        if not isinstance(call, ast.Call) or item.optional_vars or evaluate(call.func) is not np.errstate:
+            return False
+        return all(evaluate(keyword.value) in ("ignore", "warn", None) for keyword in call.keywords)
 
     def _if(self, node: ast.If, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> None:
         condition = self._expressions.condition(node.test)
@@ -149,7 +159,7 @@ class _Statements:
             container, key = evaluate(target.value), evaluate(target.slice)
             self._frame.move_to(target)
             value = updated(current := objects.get_item(t, container, key))
-            if not (isinstance(container, Array) and isinstance(current, Array) and current.base is container.base):
+            if not (isinstance(container, Array) and type(current) is Array and current.base is container.base):
                 objects.set_item(t, container, key, value)  # a view has been updated in place
 
     def _check_counter(self, node: ast.stmt, operator: ast.operator, name: str, value: Value) -> None:

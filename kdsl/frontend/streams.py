@@ -57,6 +57,11 @@ class Filtered(Symbolic):
 _USED_UP = object()
 
 
+def is_range(value: Value) -> bool:
+    """Whether it is a `range` with run-time bounds."""
+    return isinstance(value, Stream) and value.is_range and value.once is None and not value.parallel
+
+
 def make_range(t: Trace, *bounds: Value) -> range | Stream:
     if is_known(bounds):
         known: range = run_python(t, range, *bounds)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
+from kdsl.dialects.builder import Builder
 from kdsl.dialects.types import array_type
 from kdsl.interface.dtypes import is_supported, part_of
 from kdsl.interface.signature import ScalarSpec, take_apart
@@ -67,6 +68,9 @@ class Array(Symbolic):
     @property
     def ndim(self) -> int:
         return array_type(self.base).rank if self.view is None else len(self.view.shape)
+
+    def extents(self, b: Builder) -> Indices:
+        return b.shape(self.base) if self.view is None else self.view.shape
 
 
 @dataclass(frozen=True, eq=False)

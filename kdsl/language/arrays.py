@@ -107,6 +107,11 @@ def product(a: Array, b: Array, shape: Shape, dtype: DTypeLike) -> Array:
     return np.asarray(np.matmul(a, b, dtype=dtype))
 
 
+def selection_of(array: Array) -> tuple[Array, Array] | None:
+    """`(dense, mask)`, if the array is known at compile time to be `dense[mask]` and has no memory of its own yet."""
+    return None
+
+
 def rounded(number: Any) -> Any:
     """The number, which is rounded before it is used, and so is no part of a fused multiply-add."""
     return number

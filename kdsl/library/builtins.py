@@ -133,9 +133,11 @@ def _round(number: Number, ndigits: Any = None) -> Number:
     return _round_integer(int(number), digits) if isinstance(number, int) else _round_float(number, digits)
 
 
-def _divmod(x: Number, y: Number, /) -> tuple[Number, Number]:
+def _divmod(x: Number, y: Number, /) -> Any:
     if isinstance(x, int) and isinstance(y, int):
         return x // y, x % y
+    if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
+        return np.divmod(x, y)
     quotient, rest = np.divmod(x, y)
     from_numpy = isinstance(x, np.generic) or isinstance(y, np.generic)
     return (quotient, rest) if from_numpy else (float(quotient), float(rest))

@@ -102,8 +102,14 @@ def _closeness(kind: type) -> Callable[..., bool]:
 
 _IN_BOTH = "sqrt exp log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite"
 _ONLY_REAL = "cbrt exp2 expm1 log2 log1p atan2 pow copysign fabs fmod degrees radians nextafter"
+_LEAST_NORMAL = 2.0**-1022
 _IN_NEWER_PYTHONS: dict[str, Callable[..., Any]] = {
     "fma": _on_floats(fma),
+    "fmax": _on_floats(np.fmax),
+    "fmin": _on_floats(np.fmin),
+    "isnormal": lambda x, /: _LEAST_NORMAL <= abs(float(x)) < math.inf,
+    "issubnormal": lambda x, /: 0 < abs(float(x)) < _LEAST_NORMAL,
+    "signbit": _on_floats(np.signbit),
     "sumprod": lambda p, q, /: sum(a * b for a, b in zip(p, q, strict=True)),
 }
 

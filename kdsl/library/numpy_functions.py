@@ -18,9 +18,8 @@ def _as_numpy(x: Number) -> Number:
 
 def where(condition: Number, x: Number, y: Number, /) -> Number:
     scalar = np.result_type(type(x)(0), type(y)(0)).type
-    if issubclass(scalar, np.integer):  # here NumPy wraps a Python int that does not fit
-        x, y = _as_numpy(x), _as_numpy(y)
-    return scalar(x) if condition else scalar(y)
+    x, y = scalar(x), scalar(y)  # a Python int must fit even if it is not chosen
+    return x if condition else y
 
 
 def _clip(a: Number, a_min: Number = None, a_max: Number = None, *, min: Number = None, max: Number = None) -> Number:
@@ -79,6 +78,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.around: _round,
     np.clip: _clip,
     np.imag: lambda val: val.imag,
+    np.iscomplex: lambda x: _as_numpy(x).imag != 0,
+    np.isreal: lambda x: _as_numpy(x).imag == 0,
     np.isclose: _isclose,
     np.isneginf: lambda x: np.isinf(x) & (x < 0),
     np.isposinf: lambda x: np.isinf(x) & (x > 0),

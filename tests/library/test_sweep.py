@@ -40,7 +40,7 @@ _IN_BOTH = "sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh a
 NUMPY = {
     1: [
         *ufuncs(1),
-        *named(np, "real imag angle round sinc nan_to_num isposinf isneginf"),
+        *named(np, "real imag angle round sinc nan_to_num isposinf isneginf isreal iscomplex"),
         *spelled(cents=lambda x: np.round(x, 2), tens=lambda x: np.round(x, -1)),
     ],
     2: [*ufuncs(2), *named(np, "isclose"), *spelled(where=lambda x, y: np.where(x != y, x, y))],
@@ -60,10 +60,10 @@ OPERATORS = {
 MODULES = {
     1: [
         *named(math, f"{_IN_BOTH} cbrt exp2 expm1 log2 log1p erf erfc gamma lgamma fabs degrees radians"),
-        *named(math, "floor ceil trunc frexp modf ulp isqrt factorial perm gcd lcm hypot"),
+        *named(math, "floor ceil trunc frexp modf ulp isqrt factorial perm gcd lcm hypot isnormal issubnormal signbit"),
         *spelled(int=int, float=float, complex=complex, index=operator.index),
     ],
-    2: named(math, "atan2 pow hypot log copysign fmod remainder nextafter ldexp isclose gcd lcm comb perm"),
+    2: named(math, "atan2 pow hypot log copysign fmod remainder nextafter ldexp isclose gcd lcm comb perm fmax fmin"),
     3: [*named(math, "gcd lcm hypot fma"), *spelled(fsum=lambda *terms: math.fsum(terms))],
 }
 COMPLEX_MODULE = {1: named(cmath, f"{_IN_BOTH} phase polar"), 2: named(cmath, "isclose log"), 3: []}

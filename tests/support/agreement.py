@@ -2,9 +2,11 @@
 
 import copy
 import inspect
+import itertools
 import os
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,19 +20,38 @@ def whole(*shape, dtype=np.float64, low=-8, high=9, seed=0):
     return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
 
 
-def assert_identical(got, want):
+def assert_identical(got, want, ulps=0):
+    """With `ulps`, floats may differ by that many steps of the largest finite element, or of 1."""
     assert type(got) is type(want)
     if isinstance(want, tuple | dict):
         assert len(got) == len(want)
         for key in want if isinstance(want, dict) else range(len(want)):
-            assert_identical(got[key], want[key])
-    elif isinstance(want, np.ndarray | np.generic | float | complex):
-        np.testing.assert_array_equal(got, want, strict=True)
-    else:
+            assert_identical(got[key], want[key], ulps)
+    elif not isinstance(want, np.ndarray | np.generic | float | complex):
         assert got == want
+    elif ulps and np.result_type(want).kind not in "biu":
+        assert np.result_type(got) == np.result_type(want)
+        step = float(ml_dtypes.finfo(np.result_type(want)).eps)
+        got, want = np.asarray(got).astype(complex), np.asarray(want).astype(complex)
+        size = np.max(abs(want), initial=1, where=np.isfinite(want))
+        np.testing.assert_allclose(got, want, rtol=0, atol=ulps * step * size, strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
-def assert_agrees(kernel, arguments):
+def _arrays(value):
+    if isinstance(value, tuple | dict):
+        return [array for item in (value.values() if isinstance(value, dict) else value) for array in _arrays(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _aliasing(results, arguments):
+    """The pairs of a result and an argument that share memory."""
+    pairs = itertools.product(enumerate(_arrays(results)), enumerate(_arrays(arguments)))
+    return [(i, j) for (i, result), (j, argument) in pairs if np.shares_memory(result, argument)]
+
+
+def assert_agrees(kernel, arguments, ulps=0):
     """`arguments` is a tuple, which is copied, or a function that makes one, where layouts or overlaps matter."""
     make = arguments if callable(arguments) else lambda: copy.deepcopy(arguments)
     ours, theirs = make(), make()
@@ -41,8 +62,10 @@ def assert_agrees(kernel, arguments):
         with pytest.raises(type(error)):
             kernel(*ours)
     else:
-        assert_identical(kernel(*ours), want)
-        assert_identical(ours, theirs)
+        got = kernel(*ours)
+        assert_identical(got, want, ulps)
+        assert_identical(ours, theirs, ulps)
+        assert _aliasing(got, ours) == _aliasing(want, theirs)
 
 
 def like_python(*cases, **options):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kdsl.language.arrays import at_compile_time, usually, view
+from kdsl.language.primitives import require
 from kdsl.library.arrays.registry import Value
 
 SEQUENCES: Value = np.ndarray | list | tuple | range
@@ -48,6 +49,16 @@ def as_tuple(items: Value) -> Value:
     """Of a shape, or of anything else for which one number may stand."""
     is_number = items.ndim == 0 if isinstance(items, np.ndarray) else not isinstance(items, SEQUENCES)
     return (items,) if is_number else tuple(items)
+
+
+def as_indices(items: Value) -> Value:
+    """Unlike `np.asarray`, it takes an empty sequence for one of integers."""
+    return np.asarray(items, np.intp if isinstance(items, list | tuple) and not items else None)
+
+
+def is_fortran(order: str) -> bool:
+    require(order in ("C", "F"), "This function takes only the order 'C' or 'F' in a kernel.")
+    return order == "F"
 
 
 def flat_index(index: Value, shape: Value) -> Value:

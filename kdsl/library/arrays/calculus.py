@@ -4,7 +4,7 @@ import numpy as np
 
 from kdsl.language.arrays import allocate, at, elementwise, same
 from kdsl.language.primitives import complex_of, rarely, require
-from kdsl.library.arrays.basics import along, axes_of, axis_of, inexact, leading_count, replaced, require_equal
+from kdsl.library.arrays.basics import along, axes_of, axis_of, clamped, inexact, leading_count, replaced, require_equal
 from kdsl.library.arrays.grids import on_axis
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
@@ -86,15 +86,19 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
     last = len(xp) - 1
     below, above = at(fp, 0) if left is None else np.float64(left), at(fp, last) if right is None else np.float64(right)
 
+    density = last / (at(xp, last) - at(xp, 0))
+
     def value(x: Value) -> Value:
-        j = leading_count(last, lambda k: at(xp, k + 1) <= x)
+        j = clamped(int(((x - at(xp, 0)) * density).astype(np.intp)), last)  # right on an even grid
+        if (x < at(xp, j)) & (j > 0) | (x >= at(xp, min(j + 1, last))) & (j + 1 < last):
+            j = leading_count(last - 1, lambda k: at(xp, k + 1) <= x)
         x0, x1, y0, y1 = at(xp, j), at(xp, min(j + 1, last)), at(fp, j), at(fp, min(j + 1, last))
         slope = (y1 - y0) / (x1 - x0)
         y = slope * (x - x0) + y0
-        if rarely((y != y) & (j < last) & (x == x)):  # an infinite sample
+        if rarely((y != y) & (x >= x0) & (x < x1)):  # an infinite sample
             y = slope * (x - x1) + y1
             y = y0 if y != y and y0 == y1 else y
-        y = y0 if (x == x0) | (j == last) else y
+        y = y1 if (x == x1) | (last == 0) else y0 if x == x0 else y
         return x if (x != x) & (last > 0) else below if x < at(xp, 0) else above if x > at(xp, last) else y
 
     return elementwise(value, np.asarray(x, float))

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdsl.language.arrays import allocate, at, at_compile_time, compute, stored, stretch
+from kdsl.language.arrays import allocate, at, at_compile_time, compute, elementwise, selection_of, stored, stretch
 from kdsl.language.primitives import lookup, require
-from kdsl.library.arrays.basics import SEQUENCES, as_tuple, flat_index
+from kdsl.library.arrays.basics import SEQUENCES, as_tuple, flat_index, is_fortran, require_equal
 from kdsl.library.arrays.registry import Known, Value, implements
 from kdsl.library.arrays.shapes import with_rank
 
@@ -17,8 +17,31 @@ def _laid_out(order: Value, shape: Value, make: Callable[[Value], Value]) -> Val
 
 
 @implements(np.asarray, np.asanyarray)
-def asarray(a: Value, dtype: Value = None) -> Value:
-    return a if isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype) else _converted(a, dtype)
+def asarray(a: Value, dtype: Value = None, order: Known = None) -> Value:
+    a = _converted(a, dtype) if _needs_copy(a, dtype) else a
+    return (
+        a
+        if order in (None, "K") or a.ndim == 0
+        else np.asfortranarray(a)
+        if is_fortran(order)
+        else np.ascontiguousarray(a)
+    )
+
+
+def collected(length: Value, item: Callable[[Value], Value], are_arrays: bool) -> Value:
+    """`np.array([item(k) for k in range(length)])`"""
+    if not are_arrays:
+        return compute(length, item)
+    if length == 0:
+        raise ValueError("an empty list makes a vector, but a kernel needs the shape of its items here")
+    first = item(0)
+    result = allocate((length, *first.shape), first.dtype)
+    result[0] = first
+    for k in range(1, length):
+        row = item(k)
+        require_equal(first.shape, row.shape, "the requested array has an inhomogeneous shape")
+        result[k] = row
+    return result
 
 
 def _nesting(items: Value) -> tuple[Value, list[Value]]:
@@ -62,7 +85,7 @@ def _converted(items: Value, dtype: Value) -> Value:
 
 
 @implements(np.array)
-def array(object: Value, dtype: Value = None, *, copy: Known = True, order: str = "K", ndmin: Known = 0) -> Value:
+def array(object: Value, dtype: Value = None, *, copy: Known = True, order: Known = "K", ndmin: Known = 0) -> Value:
     if copy is False and _needs_copy(object, dtype):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     require(order == "K" or copy, "`array` takes `order` only where it copies.")
@@ -75,11 +98,13 @@ def _needs_copy(a: Value, dtype: Value) -> Value:
 
 
 @implements(np.astype, method="astype")
-def astype(a: Value, dtype: Value, *, copy: Known = True) -> Value:
+def astype(a: Value, /, dtype: Value, *, copy: Known = True) -> Value:
     if not isinstance(a, np.ndarray):
         return a.astype(dtype)
     if not copy and a.dtype == dtype:
         return a
+    if selection_of(a):
+        return elementwise(lambda element: element.astype(dtype), a)
     source = a.real if a.dtype.kind == "c" and np.dtype(dtype).kind not in "cb" else a
     return compute(a.shape, lambda *i: at(source, *i), dtype)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kdsl.language.arrays import at, compute, rounded, stored
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import as_tuple, axis_of, inexact, is_exact, widened
+from kdsl.library.arrays.basics import as_indices, as_tuple, axis_of, inexact, is_exact, widened
 from kdsl.library.arrays.registry import Known, Value, implements
 
 
@@ -135,7 +135,7 @@ def fromfunction(function: Value, shape: Value, *, dtype: Value = float, **kwarg
 
 @implements(np.ix_)
 def ix_(*args: Value) -> Value:
-    vectors = [np.asarray(each, np.intp if isinstance(each, list | tuple) and not each else None) for each in args]
+    vectors = [as_indices(each) for each in args]
     if [vector for vector in vectors if vector.ndim != 1]:
         raise ValueError("Cross index must be 1 dimensional")
     return tuple(_grid([np.flatnonzero(each) if each.dtype == bool else each for each in vectors], sparse=True))

@@ -8,7 +8,7 @@ import numpy as np
 from kdsl.language.arrays import at
 from kdsl.language.loops import parallel
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import clamped, inexact, leading_count, require_equal, widened
+from kdsl.library.arrays.basics import as_indices, clamped, inexact, leading_count, require_equal, widened
 from kdsl.library.arrays.registry import Known, Value, implements
 
 
@@ -24,7 +24,7 @@ def _tally(shape: Value, bins: Value, bin_of: Callable[..., Value], weights: Val
 
 @implements(np.bincount)
 def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Value:
-    x = np.asarray(x, np.intp if isinstance(x, list | tuple) and not x else None)
+    x = as_indices(x)
     require(x.dtype.kind in "biu", "TypeError: `bincount` takes integers")
     if x.ndim != 1 or minlength < 0:
         raise ValueError("bincount takes a vector, and a `minlength` that is not negative")

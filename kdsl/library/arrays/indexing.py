@@ -8,13 +8,13 @@ import numpy as np
 from kdsl.language.arrays import at, compute, each, fold, put, stored, stretch, usually
 from kdsl.language.loops import parallel
 from kdsl.library.arrays.basics import SEQUENCES, clamped, permuted, widened
-from kdsl.library.arrays.masks import nonzero, selected
+from kdsl.library.arrays.masks import nonzero
 from kdsl.library.arrays.registry import Value
 
 Picks = tuple[tuple[int, Value], ...]  # index arrays and masks, each with the first axis that it indexes
 
 
-def _require_shape(mask: Value, shape: Value, axis: int) -> None:
+def require_shape(mask: Value, shape: Value, axis: int) -> None:
     for own, extent in list(zip(mask.shape, shape[axis:], strict=False)):
         if not usually(own == extent):
             raise IndexError(f"boolean index did not match indexed array; size of axis is {extent} but of mask {own}")
@@ -45,7 +45,7 @@ def _located(a: Value, picks: Picks, adjacent: bool) -> tuple[Value, Value, Call
     keys = []
     for axis, key in picks:
         if key.dtype.kind == "b":
-            _require_shape(key, a.shape, axis)
+            require_shape(key, a.shape, axis)
             keys += [(axis + k, indices, False) for k, indices in enumerate(nonzero(key))]
         else:
             keys += [(axis, key.astype(np.intp) if key.dtype == np.uint64 else key.copy(), True)]
@@ -79,10 +79,6 @@ def _only_mask(picks: Picks) -> Value:
 
 
 def gather(a: Value, picks: Picks, adjacent: bool) -> Value:
-    mask = _only_mask(picks)
-    if mask is not None and mask.ndim == a.ndim:
-        _require_shape(mask, a.shape, 0)
-        return selected(mask, [a.dtype], lambda *i: [at(a, *i)])[0]
     source, shape, place = _located(a, picks, adjacent)
     return compute(shape, lambda *i: at(source, *place(*i)), a.dtype)
 
@@ -91,7 +87,7 @@ def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
     """Of elements that are set twice, the later value stays."""
     mask = _only_mask(picks)
     if mask is not None and not isinstance(value, SEQUENCES):
-        return _fill_where(a, picks[0][0], mask.copy(), stored(value, a.dtype))
+        return fill_where(a, picks[0][0], mask.copy(), stored(value, a.dtype))
     target, shape, place = _located(a, picks, adjacent)
     values = stretch(np.array(value, a.dtype), shape)
     if mask is not None:
@@ -101,9 +97,15 @@ def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
     return None
 
 
-def _fill_where(a: Value, axis: int, mask: Value, number: Value) -> None:
-    _require_shape(mask, a.shape, axis)
-    each(a.shape, lambda *i: put(a, i, number) if at(mask, *i[axis : axis + mask.ndim]) else None)
+def fill_where(a: Value, axis: int, mask: Value, source: Value) -> None:
+    """`source` is a number, or an array of the same shape."""
+    require_shape(mask, a.shape, axis)
+
+    def fill(*i: Value) -> None:
+        if at(mask, *i[axis : axis + mask.ndim]):
+            put(a, i, at(source, *i) if np.ndim(source) else source)
+
+    each(a.shape, fill)
 
 
 def update_at(ufunc: Value, a: Value, picks: Picks, adjacent: bool, *operand: Value) -> None:

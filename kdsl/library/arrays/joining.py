@@ -14,6 +14,8 @@ from kdsl.library.arrays.shapes import with_rank
 
 @implements(np.concatenate, np.concat)
 def concatenate(arrays: Value, /, axis: Known = 0, out: Value = None, *, dtype: Value = None) -> Value:
+    if isinstance(arrays, np.ndarray):  # whose length is not known yet
+        return into(out, _joined_rows(arrays, axis).astype(dtype or arrays.dtype))
     parts = [flat(each) if axis is None else np.asarray(each) for each in arrays]
     if not parts:
         raise ValueError("need at least one array to concatenate")
@@ -32,12 +34,24 @@ def concatenate(arrays: Value, /, axis: Known = 0, out: Value = None, *, dtype: 
     return into(out, joined)
 
 
+def _joined_rows(a: Value, axis: Value) -> Value:
+    if len(a) == 0:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        return flat(a)
+    axis = axis_of(axis, a.ndim - 1)
+    return np.moveaxis(a, 0, axis).reshape(replaced(a.shape[1:], axis, len(a) * a.shape[axis + 1]))
+
+
 def _copy_to(target: Value, axis: int, start: Value, part: Value) -> None:
     each(part.shape, lambda *i: put(target, replaced(i, axis, start + i[axis]), at(part, *i)))
 
 
 @implements(np.stack)
 def stack(arrays: Value, axis: Known = 0, out: Value = None, *, dtype: Value = None) -> Value:
+    if isinstance(arrays, np.ndarray):
+        axis = axis_of(axis, arrays.ndim)
+        return concatenate(along(arrays, axis + 1, None), axis, out, dtype=dtype)
     parts = [np.asarray(each) for each in arrays]
     axis = axis_of(axis, 1 + (min([part.ndim for part in parts]) if parts else 0))
     return concatenate([along(part, axis, None) for part in parts], axis, out, dtype=dtype)
@@ -51,6 +65,8 @@ def hstack(tup: Value, *, dtype: Value = None) -> Value:
 
 @implements(np.vstack)
 def vstack(tup: Value, *, dtype: Value = None) -> Value:
+    if isinstance(tup, np.ndarray):
+        return concatenate(np.expand_dims(tup, tuple(range(1, 4 - tup.ndim))), dtype=dtype)
     return concatenate([np.atleast_2d(each) for each in tup], dtype=dtype)
 
 

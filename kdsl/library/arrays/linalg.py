@@ -11,6 +11,8 @@ from kdsl.language.primitives import require
 from kdsl.library.arrays.basics import axes_of, inexact, require_equal, squared_size
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
+_SignAndSize = type(np.linalg.slogdet(np.eye(0)))
+
 
 @implements(np.linalg.norm)
 def norm(x: Value, ord: Value = None, axis: Axis = None, keepdims: Known = False) -> Value:
@@ -127,7 +129,7 @@ def slogdet(a: Value) -> Value:
     a = _squares(a)
     pivots, dtype = _pivots(a), _types(a)[0]
     sign, size = np.prod(np.sign(pivots), -1) + 0.0, np.sum(np.log(abs(pivots)), -1)
-    return sign.astype(dtype), size.astype(np.finfo(dtype).dtype)
+    return _SignAndSize(sign.astype(dtype), size.astype(np.finfo(dtype).dtype))
 
 
 @implements(np.linalg.det)

@@ -11,7 +11,7 @@ from kdsl.library.arrays.registry import Value, implements
 from kdsl.library.arrays.scans import CHUNK, chunk_count, chunk_length
 
 
-def selected(mask: Value, dtypes: Value, elements: Callable[..., Value]) -> Value:
+def selected(mask: Value, dtypes: Value, elements: Callable[..., Value], total: Value = None) -> Value:
     """One vector for each dtype, of the `elements(i, j, ...)` where the mask is true. Threads take chunks of rows."""
     length = mask.shape[-1]
     chunks = (*mask.shape[:-1], chunk_count(length))
@@ -21,11 +21,12 @@ def selected(mask: Value, dtypes: Value, elements: Callable[..., Value]) -> Valu
         return fold((chunk_length(i[-1], length),), lambda k: at(mask, *row, first + k), operator.add, np.int32(0))
 
     ends = np.cumsum(compute(chunks, count, np.intp).flatten())
-    results = [allocate(at(ends, len(ends) - 1) if len(ends) else 0, dtype) for dtype in dtypes]
+    total = (at(ends, len(ends) - 1) if len(ends) else 0) if total is None else total
+    results = [allocate(total, dtype) for dtype in dtypes]
 
     def fill(*i: Value) -> None:
         chunk, k = flat_index(i, chunks), i[-1] * CHUNK
-        slot, end = at(ends, chunk - 1) if chunk > 0 else np.intp(0), at(ends, chunk)
+        slot, end = at(ends, chunk - 1) if chunk > 0 else np.intp(0), min(at(ends, chunk), total)
         while (slot < end) & (k < length):  # with no branch on the mask, which would be mispredicted
             for result, element in list(zip(results, elements(*i[:-1], k), strict=True)):
                 put(result, (slot,), element)
@@ -33,6 +34,11 @@ def selected(mask: Value, dtypes: Value, elements: Callable[..., Value]) -> Valu
 
     each(chunks, fill)
     return results
+
+
+def packed(a: Value, mask: Value, total: Value) -> Value:
+    """`a[mask]`. `total` is its length, or None."""
+    return selected(mask, [a.dtype], lambda *i: [at(a, *i)], total)[0]
 
 
 @implements(np.flatnonzero)

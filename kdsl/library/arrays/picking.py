@@ -7,7 +7,7 @@ import numpy as np
 from kdsl.language.arrays import compute, elementwise
 from kdsl.language.primitives import require
 from kdsl.library import numpy_functions
-from kdsl.library.arrays.basics import SEQUENCES, along, as_tuple, axis_of, flat_index, into, replaced
+from kdsl.library.arrays.basics import SEQUENCES, along, as_indices, as_tuple, axis_of, flat_index, into, replaced
 from kdsl.library.arrays.grids import on_axis
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 from kdsl.library.arrays.reshaping import flat
@@ -16,7 +16,7 @@ from kdsl.library.arrays.reshaping import flat
 def _in_mode(indices: Value, extent: Value, mode: str) -> Value:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError("clipmode must be one of 'clip', 'raise', or 'wrap'")
-    require(np.asarray(indices).dtype.kind in "biu" or isinstance(indices, list), "TypeError: indices must be integers")
+    require(as_indices(indices).dtype.kind in "biu", "TypeError: indices must be integers")
     indices = np.asarray(indices, np.intp)
     return indices if mode == "raise" else indices % extent if mode == "wrap" else np.clip(indices, 0, extent - 1)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdsl.language.arrays import at, at_compile_time, compute, fold, stored
+from kdsl.language.arrays import at, at_compile_time, compute, fold, selection_of, stored
 from kdsl.language.primitives import require
 from kdsl.library.arrays.basics import axes_last, axes_of, axis_of, flat_index, into, is_exact, widened
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
@@ -123,6 +123,8 @@ def reduce_with(
     if identity is None:
         require(initial is None and len(axes_of(axis, a.ndim)) == 1, "This `reduce` takes one axis and no `initial`.")
         return into(out, over_axes(a, axis, keepdims, lambda part: functools.reduce(ufunc, part), dtype))
+    if (parts := selection_of(a)) and axis in (None, 0, -1) and where is True and not keepdims:
+        (a, where), axis = parts, None
     total = _folded(a, ufunc, identity, axis, keepdims, where)
     return into(out, (total if initial is None else ufunc(stored(initial, dtype), total)).astype(dtype, copy=False))
 
@@ -165,6 +167,11 @@ def min_(
     a: Value, axis: Axis = None, out: Value = None, keepdims: Known = False, initial: Value = None, where: Value = True
 ) -> Value:
     return reduce_with(np.minimum, a, axis, None, out, keepdims, initial, where)
+
+
+@implements(getattr(np, "minmax", None))
+def minmax(a: Value, axis: Axis = None, *, keepdims: Known = False) -> Value:
+    return min_(a, axis, None, keepdims), max_(a, axis, None, keepdims)
 
 
 @implements(np.ptp)

@@ -26,6 +26,9 @@ PUBLIC_NAMES: dict[Function, str] = {}
 def implements(
     *functions: Any, method: str = "", property: str = "", ufunc_method: str = "", subscript: str = ""
 ) -> Callable[[_F], _F]:
+    """A function that is None, because an older NumPy lacks it, is left out."""
+    functions = tuple(filter(None, functions))
+
     def register(function: _F) -> _F:
         ARRAY_FUNCTIONS.update(dict.fromkeys(functions, function))
         tables = ARRAY_METHODS, ARRAY_PROPERTIES, UFUNC_METHODS, SUBSCRIPTED

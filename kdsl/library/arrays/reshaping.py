@@ -6,16 +6,10 @@ import operator
 import numpy as np
 
 from kdsl.language.arrays import same, strided, strides_of, usually, view
-from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import as_tuple
+from kdsl.library.arrays.basics import as_tuple, is_fortran
 from kdsl.library.arrays.registry import Value, implements
 
 Shape = tuple[Value, ...]
-
-
-def _is_fortran(order: str) -> bool:
-    require(order in ("C", "F"), "`reshape`, `ravel` and `flatten` in a kernel take the order 'C' or 'F'.")
-    return order == "F"
 
 
 def _c_strides(shape: Shape) -> Shape:
@@ -46,7 +40,7 @@ def _completed(shape: Shape, old: Shape, others: Value) -> Shape:
 def reshape(a: Value, /, shape: Value, order: str = "C") -> Value:
     """A view if NumPy would make one, and else a copy. Only one that splits a single axis fuses with its source."""
     a, shape = np.asarray(a), tuple([operator.index(extent) for extent in as_tuple(shape)])
-    if _is_fortran(order):
+    if is_fortran(order):
         return reshape(a.T, shape[::-1]).T
     old = [axis for axis in range(a.ndim) if not same(a.shape[axis], 1)]
     new = [axis for axis in range(len(shape)) if not same(shape[axis], 1)]
@@ -127,13 +121,13 @@ def asfortranarray(a: Value, dtype: Value = None) -> Value:
 @implements(np.ravel, method="ravel")
 def ravel(a: Value, order: str = "C") -> Value:
     """Unlike `reshape`, it copies whatever is not contiguous."""
-    a = np.asarray(a).T if _is_fortran(order) else np.asarray(a)
+    a = np.asarray(a).T if is_fortran(order) else np.asarray(a)
     return strided(_contiguous(a), (a.size,), (1,))
 
 
 @implements(method="flatten")
 def flatten(a: Value, order: str = "C") -> Value:
-    copy = (a.T if _is_fortran(order) else a).copy()
+    copy = (a.T if is_fortran(order) else a).copy()
     return copy if a.ndim == 1 else strided(copy, (a.size,), (1,))
 
 

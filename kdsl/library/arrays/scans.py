@@ -4,7 +4,7 @@ import numpy as np
 
 from kdsl.language.arrays import allocate, at, compute, each, fold, put
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import axes_last, axis_of, clamped, into, is_exact, replaced, widened
+from kdsl.library.arrays.basics import as_indices, axes_last, axis_of, clamped, into, is_exact, replaced, widened
 from kdsl.library.arrays.reductions import identity_of, total_type
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 from kdsl.library.arrays.reshaping import flat
@@ -77,7 +77,7 @@ def cumprod(a: Value, axis: Axis = None, dtype: Value = None, out: Value = None)
 def reduceat(
     ufunc: Value, array: Value, indices: Value, axis: Known = 0, dtype: Value = None, out: Value = None
 ) -> Value:
-    a, starts = np.asarray(array), np.asarray(indices, np.intp if isinstance(indices, list | tuple) else None)
+    a, starts = np.asarray(array), as_indices(indices)
     require(np.can_cast(starts.dtype, np.intp) and starts.ndim == 1, "`reduceat` takes a vector of integers.")
     axis, dtype = axis_of(axis, a.ndim), total_type(ufunc, a.dtype, dtype, out)
     a, extent, wide = a.astype(dtype, copy=False), a.shape[axis], widened(dtype)
