@@ -69,6 +69,7 @@ def to_scheduled(module: ModuleOp, request: Request, processor: Processor | Gpu)
 
 def _run_in_order(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) -> None:
     make_serial(version)
+    drop_rounding_marks(version)
     inline_math(version)
     place_allocations(version, on_gpu=isinstance(processor, Gpu))
     if isinstance(processor, Gpu):
