@@ -36,6 +36,8 @@ from kdsl.native.machine import NVPTX_TRIPLE
 GLOBAL_POINTER, SHARED_POINTER = ir.PointerType(addrspace=1), ir.PointerType(addrspace=3)
 SHARED_BUFFER = "_shared"  # no function's name starts with an underscore
 _SHARED_ALIGNMENT = 128  # one row of banks
+# LLVM hands the first on to ptxas, which would unroll the loop.
+_UNROLLING = {device.ROLLED: "llvm.loop.unroll.disable", device.UNROLLED: "llvm.loop.unroll.full"}
 _REGISTERS = {gpu.ThreadIdOp: "tid", gpu.BlockIdOp: "ctaid", gpu.BlockDimOp: "ntid", gpu.GridDimOp: "nctaid"}
 
 
@@ -116,10 +118,10 @@ class DeviceEmitter(TileEmitter, AtomicEmitter):
     def _rolled_for(self, op: scf.ForOp) -> Parts:
         first_new = len(self.b.function.blocks)
         results: Parts = self._for(op)
-        if device.ROLLED in op.attributes:  # LLVM hands this on to ptxas, which would unroll it
+        for mark in _UNROLLING.keys() & op.attributes.keys():
             module, counter = self.b.module, self.b.function.blocks[first_new].instructions[0]
             loop = module.add_metadata([str(len(module.metadata))])
-            loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+            loop.operands = (loop, module.add_metadata([_UNROLLING[mark]]))
             counter.incomings[-1][1].terminator.set_metadata("llvm.loop", loop)
         return results
 

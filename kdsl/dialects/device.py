@@ -13,6 +13,8 @@ WARP_SIZE = 32
 VECTOR_BYTES = 16
 ROLLED = "device.rolled"
 """An attribute of a loop that has as many copies of its body as are worth their registers."""
+UNROLLED = "device.unrolled"
+"""An attribute of a loop of constant length that must be written out, as it chooses among registers."""
 
 
 @irdl_op_definition

@@ -17,6 +17,7 @@ from kdsl.dialects.structure import (
     blocks_of,
     body_ops,
     enclosing,
+    is_cooperative,
     passed_on,
     replace,
     sources,
@@ -47,9 +48,12 @@ def place_allocations(function: func.FuncOp, *, on_gpu: bool) -> None:
             budget -= int(size)
             scratch = Builder.before(op).create(kd.ScratchOp, op.shape, op.result_types).result
             scratch.name_hint = op.result.name_hint
+            scratch.op.attributes.update(op.attributes)
             replace(op, [scratch])
     for loop in [op for op in function.walk(region_first=True) if isinstance(op, AnyLoop)]:
-        if not isinstance(loop, kd.ParallelOp):  # at any depth, its iterations may go to different threads
+        # A parallel loop's iterations may go to different threads, and a GPU's block places each array by itself.
+        in_block = on_gpu and is_cooperative(loop) and _parallel_loops_around(loop)
+        if not isinstance(loop, kd.ParallelOp) and not in_block:
             _hoist(loop)
 
 

@@ -22,6 +22,7 @@ from kdsl.rewrites.borders import peel_borders
 from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
+from kdsl.rewrites.gpu.blocks.staging import stage_products
 from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.invariants import hoist_invariants
@@ -97,6 +98,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     if isinstance(processor, Processor):
         schedule_for_cpu(version, prover, processor)
     else:
+        stage_products(version, prover, processor)
         place_allocations(version, on_gpu=True)
         map_to_grids(version, prover, processor)
     inline_math(version)  # what is left: the vectoriser has inlined what it needs

@@ -14,7 +14,17 @@ from kdsl.analysis.reductions import Reduction, may_reorder, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import REORDERS_ERRORS, STRICT
-from kdsl.dialects.structure import Failing, Loop, carried, enclosing, inner_ops, loops_in, replace, terminator
+from kdsl.dialects.structure import (
+    Failing,
+    Loop,
+    carried,
+    enclosing,
+    inner_ops,
+    is_placed,
+    loops_in,
+    replace,
+    terminator,
+)
 from kdsl.rewrites.watching import Topic, remark, step
 
 
@@ -40,6 +50,8 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
         return opaque is None or _in_order(loop, "{} has effects that must keep their order", opaque)
 
     def keeps_promise(loop: Loop) -> bool:
+        if is_placed(loop) and (prover.form(loop.ub) - prover.form(loop.lb)).constant == 1:
+            return True  # a lone block
         verdicts = judge_arrays(loop, Dependences(loop, prover, aliasing))
         for verdict in verdicts:
             if not verdict.is_safe or not all(map(reorders, verdict.reductions)):

@@ -12,6 +12,7 @@ from kdsl.codegen.cuda.arithmetic import expression
 from kdsl.codegen.cuda.syntax import LANE, Code, lane_list, literal, negation, type_name
 from kdsl.codegen.emitter import emits, methods_of
 from kdsl.dialects import kd
+from kdsl.dialects.device import UNROLLED
 from kdsl.dialects.locations import positions_of, refusal
 from kdsl.dialects.opcodes import constant_of, is_arithmetic, opcode_of
 from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, yielded
@@ -195,6 +196,8 @@ class Writer:
         variables, upper, step = self._variables(carried(op), op.iter_args), self.steady(op.ub), self.steady(op.step)
         index = Code(self.name(counter(op).name_hint or "i"))
         self._bind_all([*op.body.block.args, *op.results], [index, *variables, *variables])
+        if UNROLLED in op.attributes:
+            self.write("#pragma unroll")
         with self.braces(f"for (i64 {index} = {self.get(op.lb)}; {index} < {upper}; {index} = {index} + {step})"):
             self.write_block(op.body.block, variables, yielded(op.body.block))
 

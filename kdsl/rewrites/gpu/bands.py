@@ -1,5 +1,6 @@
 """Parallel loops that nest directly, as one range of iterations, and how their accesses move through memory."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from xdsl.ir import SSAValue
@@ -29,10 +30,10 @@ class Motion(Enum):
 
 
 class Band:
-    def __init__(self, loop: kd.ParallelOp, scope: Scope) -> None:
-        """It has several loops only if the host knows all their bounds."""
-        self.outer, self.loops, self._scope = loop, [loop], scope
-        while inner := sole_inner_loop(self.loops[-1], scope.aliasing):
+    def __init__(self, loop: kd.ParallelOp, scope: Scope, loops: Sequence[kd.ParallelOp] = ()) -> None:
+        """It has several loops only if the host knows all their bounds. Or it has the given `loops`, in their order."""
+        self.outer, self.loops, self._scope = loop, list(loops or [loop]), scope
+        while not loops and (inner := sole_inner_loop(self.loops[-1], scope.aliasing)):
             if any(bound in scope.varying for bound in (loop.lb, loop.ub, inner.lb, inner.ub)):
                 break
             self.loops.append(inner)
@@ -40,7 +41,7 @@ class Band:
         self.ops = [op for each in self.loops for op in body_ops(each.body.block) if op not in self.loops]
         self.accesses = accesses_in(loop)
         self.lanes = {each: Lanes(each) for each in self.loops}
-        if len(self.loops) > 1:
+        if len(self.loops) > 1 and not loops:
             self.loops = sorted(self.loops, key=self._closeness)
 
     @property

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from kdsl.analysis.memory import Allocation
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
+from kdsl.dialects.structure import is_placed
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.grids import Grid, launch_grid
@@ -18,7 +19,7 @@ from kdsl.rewrites.gpu.lockstep import DeviceCopier
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.sweeps import combine_all
-from kdsl.rewrites.gpu.teams import BLOCK_BITS, BLOCK_SIZE, Team, TeamShape
+from kdsl.rewrites.gpu.teams import BLOCK_SIZE, Team, TeamShape
 from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.workspace import fetch_all, slot, store_all, transient_arrays
 
@@ -50,7 +51,8 @@ class Thread:
 
 
 class Launcher:
-    def __init__(self, scope: Scope, band: Band, iterations: SSAValue) -> None:
+    def __init__(self, scope: Scope, band: Band, iterations: SSAValue, block_size: int = BLOCK_SIZE) -> None:
+        self._block_size = block_size
         self._scope, self._band, self._iterations, self._b = scope, band, iterations, scope.b
         self.combiners = Combiner.of(band.outer)
         self.partials = transient_arrays(scope.b, band.outer.result_types, 1 << _REDUCING_BLOCK_BITS)
@@ -67,8 +69,9 @@ class Launcher:
 
         The body itself finds memory for the arrays that are `provided`, and for that may limit the blocks.
         """
-        b, scope = self._b, self._scope
-        histograms = histograms_of(scope, self._band, self._iterations)
+        b, scope, block_size = self._b, self._scope, self._block_size
+        by_hand = any(map(is_placed, self._band.loops))
+        histograms = [] if by_hand else histograms_of(scope, self._band, self._iterations)
         made = [op for op in scope.walk() if isinstance(op, kd.AllocOp) and op not in provided]
         own = Slices(scope, made)
         takes_turns = bool(made or histograms or self.combiners) or block_bits is not None
@@ -76,16 +79,16 @@ class Launcher:
         for histogram in histograms:
             bits = b.select(histogram.is_private, b.op("minsi", bits, _PRIVATE_BLOCK_BITS), bits)
         if made:
-            bits = b.op("minsi", bits, block_bits_for(b, b.mul(own.bytes_each, BLOCK_SIZE)))
+            bits = b.op("minsi", bits, block_bits_for(b, b.mul(own.bytes_each, block_size)))
         if block_bits is not None:
             bits = b.op("minsi", bits, block_bits)
         blocks = b.op("minsi", tiles, shifted_left(b, 1, bits))
-        threads = b.mul(blocks, BLOCK_SIZE)
+        threads = b.mul(blocks, block_size)
         own.allocate(threads if shape else b.op("minsi", threads, self._iterations))
 
         def run(first: Operand, grid: Grid) -> None:
             team = Team(grid, shape or TeamShape(0))
-            overrides = dict(own.overrides(b.add(b.mul(grid.block, BLOCK_SIZE), grid.thread)))
+            overrides = dict(own.overrides(b.add(b.mul(grid.block, block_size), grid.thread)))
             for histogram in histograms:
                 overrides |= histogram.open(grid)
             if histograms:
@@ -104,7 +107,7 @@ class Launcher:
             launch_grid(
                 b,
                 b.op("minsi", b.sub(tiles, first), blocks),
-                BLOCK_SIZE,
+                block_size,
                 partial(run, first),
                 resident_blocks=TUNING["resident"],
             )
@@ -123,7 +126,7 @@ class Launcher:
 
     def _combine_block(self, grid: Grid, parts: Values, keep: Callable[[Values], Values]) -> None:
         if parts:
-            team = Team(grid, TeamShape(BLOCK_BITS))
+            team = Team(grid, TeamShape(ceil_log2(self._b, grid.block_size)))
             totals = team.combine(self.combiners, parts)
             self._b.if_(team.is_leader, lambda: keep(totals))
 

@@ -15,6 +15,7 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, AnyLoop, Failing, blocks_of, body_ops, enclosing, terminator
 from kdsl.dialects.types import ArrayType
 from kdsl.native.processor import Gpu
+from kdsl.rewrites.gpu.blocks.strategy import map_blocks
 from kdsl.rewrites.gpu.contraction.strategy import tile_contraction
 from kdsl.rewrites.gpu.cooperation import Division
 from kdsl.rewrites.gpu.flat import map_flat, map_jammed
@@ -28,7 +29,7 @@ from kdsl.rewrites.gpu.workspace import place_slots
 from kdsl.rewrites.parallelism import set_parallel
 from kdsl.rewrites.watching import Topic, remark, step
 
-_STRATEGIES: tuple[Strategy, ...] = (tile_contraction, map_transposed, map_jammed, map_rows, map_flat)
+_STRATEGIES: tuple[Strategy, ...] = (map_blocks, tile_contraction, map_transposed, map_jammed, map_rows, map_flat)
 
 
 @step

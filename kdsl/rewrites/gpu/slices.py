@@ -23,7 +23,7 @@ class Slices:
     def __init__(self, scope: Scope, ops: Sequence[Allocation]) -> None:
         b = self._b = scope.b
         self._lengths: dict[Allocation, SSAValue] = {}
-        self._rivals = {op: list(_still_in_use(op, scope.varying)) for op in ops}
+        self._rivals = {op: list(still_in_use(op, scope.varying)) for op in ops}
         self._pools: dict[Allocation, SSAValue] = {}
         self.bytes_each = b.constant(0)
         for op in ops:
@@ -61,7 +61,7 @@ def _address(b: Builder, array: SSAValue) -> SSAValue:
     return b.arithmetic(kd.AddressOp, [array], i64)
 
 
-def _still_in_use(op: Allocation, varying: Collection[SSAValue]) -> Iterator[SSAValue]:
+def still_in_use(op: Allocation, varying: Collection[SSAValue]) -> Iterator[SSAValue]:
     """The variables in which the loops around `op` may carry what it made before."""
     for inner in (op, *enclosing(op)):
         if isinstance(inner.parent_op(), AnyLoop) and inner.parent is not None:

@@ -28,18 +28,19 @@ class TeamShape(NamedTuple):
     bits: Operand
     interleaved: bool = False
     independent: bool = False
+    mask: int = 0  # in place of `bits`: any bits of a thread's number. Its lanes then have gaps
 
 
 class Team:
     def __init__(self, grid: Grid, shape: TeamShape) -> None:
         b = self._b = grid.b
-        bits, interleaved, independent = shape
+        bits, interleaved, independent, mask = shape
         self._grid, self.bits = grid, b.value(bits)
         thread, bits = (b.op("trunci", each, to=i32) for each in (grid.thread, self.bits))
         # A thread's lane in its team is a range of bits of its number, from `low` to `high`.
         low = b.sub(BLOCK_BITS, bits) if interleaved else b.constant(0, i32)
         high = b.constant(BLOCK_BITS, i32) if interleaved else bits
-        self._mask = b.sub(shifted_left(b, 1, high), shifted_left(b, 1, low))
+        self._mask = b.constant(mask, i32) if mask else b.sub(shifted_left(b, 1, high), shifted_left(b, 1, low))
         self._leader = b.op("andi", thread, b.op("xori", self._mask, -1))
         lane = shifted_right(b, b.op("andi", thread, self._mask), low)
         self.lane, self.is_leader = widened(b, lane), b.op("eq", lane, 0)
@@ -109,11 +110,14 @@ class Team:
                     return [b.load(buffer, [thread]) for buffer in buffers]
                 half = count // 2
                 first, has_more = gather(warp, half), b.op("ne", b.op("andi", self._mask, half * device.WARP_SIZE), 0)
+                if warp + half >= warps:
+                    return first
                 return b.if_(
                     has_more, lambda: combine_all(b, combiners, first, gather(warp + half, half)), lambda: first
                 )
 
-            totals = gather(0, grid.block_size // device.WARP_SIZE if combiners else 1)
+            warps = grid.block_size // device.WARP_SIZE
+            totals = gather(0, 1 << (warps - 1).bit_length() if combiners else 1)
             grid.barrier()
             return totals
 

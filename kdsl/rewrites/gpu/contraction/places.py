@@ -21,7 +21,7 @@ def divided(b: Builder, number: SSAValue, size: SSAValue) -> list[SSAValue]:
     return [b.op("extui", part, to=i64) for part in (whole, b.sub(x, b.mul(whole, y)))]
 
 
-def _converted(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
+def converted(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
     opcodes = ("extf", "truncf") if is_float(type) else ("extsi", "trunci")
     return b.op(opcodes[bit_width(type) < bit_width(value.type)], value, to=type)
 
@@ -92,7 +92,7 @@ class Place:
         ):
             if reduction and reduction.identity is not None:
                 pairs = zip(neighbours.get(initial), lanes, strict=True)
-                lanes = [b.op(reduction.combiner, _converted(b, first, lane.type), lane) for first, lane in pairs]
-            neighbours.bind(result, [_converted(b, lane, result.type) for lane in lanes])
+                lanes = [b.op(reduction.combiner, converted(b, first, lane.type), lane) for first, lane in pairs]
+            neighbours.bind(result, [converted(b, lane, result.type) for lane in lanes])
         neighbours.run(rest[len(earlier) :])
         return ()

@@ -59,10 +59,12 @@ class TensorMultiplier:
         return itertools.chain(*by_row.values())
 
     def read(self, left: Sequence[SharedTile], right: Sequence[SharedTile], depth: Operand) -> Values:
-        sides = enumerate([(left[0], self._tops), (right[0], self._starts)])
+        """Without a `left` tile, only the right one's registers."""
+        sides = enumerate([(left, self._tops), (right, self._starts)])
         return [
             register
-            for side, (shared, firsts) in sides
+            for side, (tiles, firsts) in sides
+            for shared in tiles
             for first in firsts
             for register in self._fragments(side, shared, first, depth)
         ]
