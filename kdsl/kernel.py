@@ -2,23 +2,32 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from kdsl import pickling
-from kdsl.cache.program import CachedProgram, Traced
+from kdsl.cache.edits import Edits
+from kdsl.cache.program import CachedProgram
 from kdsl.interface.options import NO_SIGNATURES, Options, check_target
 from kdsl.interface.program import Program, Target
+from kdsl.interface.registry import registered_rewrites
 from kdsl.interface.signature import Signature
 from kdsl.language.sources import Source, receive, source_of
 from kdsl.runtime.dispatch import Dispatcher
 from kdsl.runtime.errors import OwnFramesHidden
+from kdsl.runtime.lock import COMPILING
+from kdsl.runtime.versions import holds
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
     from kdsl.compiler.lowered import Lowered
+    from kdsl.compiler.program import TracedProgram
+
+
+_dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class _Keywords(TypedDict, total=False):
@@ -48,6 +57,8 @@ class Kernel[**P, R]:
         """The function itself, which CPython runs as it is."""
         self._function, self._options = function, options
         self._dispatcher = Dispatcher(function, functools.partial(_program, function, options), options.target)
+        with COMPILING:
+            _dispatchers.add(self._dispatcher)
         self._renamed: FunctionType | None = None
         self.__call__ = self._first_call
 
@@ -133,14 +144,25 @@ def _restore(function: FunctionType, changes: dict[str, Any], sources: dict[str,
     return Kernel(pickling.renamed(function, sent["qualified_name"]), sent["options"].changed(changes))
 
 
+def forget_all_traces() -> None:
+    for dispatcher in list(_dispatchers):
+        dispatcher.forget()
+
+
 def _program(function: FunctionType, options: Options, signature: Signature) -> Program:
-    def trace() -> Traced:
+    rewrites = {id(each): each for each in (*options.rewrites, *registered_rewrites())}
+    options = options.changed({"rewrites": rewrites.values()})
+    edits = Edits(options.rewrites)
+
+    def trace() -> "TracedProgram":
         from kdsl.compiler.program import TracedProgram
 
-        return TracedProgram(function, options, signature)
+        return TracedProgram(function, options, signature, edits)
 
     uses_cache = options.cache and not os.environ.get("KDSL_PRINT_IR")
-    return CachedProgram(function, options, signature, trace) if uses_cache else trace()
+    program = CachedProgram(function, options, signature, trace) if uses_cache else trace()
+    program.reads += tuple(filter(holds, edits.reads))
+    return program
 
 
 @overload
@@ -151,7 +173,7 @@ def kernel(function: Any = None, /, **options: Unpack[_Keywords]) -> Any:
     """Compile a function of loops and array expressions. Use it bare, or with options.
 
     target:   "cpu", "cuda" or "sim"; by default it follows the arguments.
-    rewrites: xDSL patterns and passes to run on the `traced` IR.
+    rewrites: rules, `@kdsl.rewrite` functions, and xDSL's patterns and passes.
     strict:   keep floating-point operations in their order, and unfused.
     checks:   False removes the checks of indices, divisions and conversions.
     optimise: False compiles the code as it is written, on one thread, to tell a fault of the optimiser from others.

@@ -49,6 +49,8 @@ class CachedProgram:
         self._function, self._options, self._signature, self._trace = function, options, signature, trace
         self._traced: Traced | None = None
         self._fingerprint: str | None = None
+        self._state: str | None = None
+        """Of the rewrites, before they first ran. Those of the later levels run again in each build."""
         self.captured: tuple[Any, ...]
         self.reads: tuple[Read, ...]
         if (outline := self._look_up()) is None:
@@ -75,7 +77,7 @@ class CachedProgram:
         if self._fingerprint and (content := store.read(store.key_of(self._fingerprint, version))):
             return read_binary(content)
         binary = self.traced().build(target, arch, layouts, tier)
-        if self._fingerprint and is_as_imported():
+        if self._fingerprint and is_as_imported() and self._state == self._state_of_rewrites():
             store.write(store.key_of(self._fingerprint, version), write_binary(binary))
         return binary
 
@@ -104,7 +106,7 @@ class CachedProgram:
 
     def _trace_and_keep(self) -> Traced:
         self._fingerprint = None
-        before = self._state_of_rewrites()
+        before = self._state = self._state_of_rewrites()
         traced = self._trace()
         # A hit would leave out a warning, and the effects of a rewrite that counts or collects.
         had_no_effects = not traced.warned and before is not None and before == self._state_of_rewrites()

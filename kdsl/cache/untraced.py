@@ -74,8 +74,10 @@ def _add_all_that_is_named(survey: Survey) -> None:
             if function not in followed:
                 followed.add(function)
                 for code in nested_codes(function.__code__):
+                    if names_in(code, "IMPORT_NAME"):
+                        raise NoFingerprint(f"{code.co_qualname} imports a module")
                     attributes.update(code.co_names)
-                    for name in _globals_named(code):
+                    for name in globals_named(code):
                         survey.item(function.__globals__, name)
         for module in _of_type(survey, ModuleType):
             _add_attributes(survey, module, attributes)
@@ -83,12 +85,12 @@ def _add_all_that_is_named(survey: Survey) -> None:
         raise NoFingerprint("untraced code may read files")
 
 
-def _globals_named(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if step.opname == "IMPORT_NAME":
-            raise NoFingerprint(f"{code.co_qualname} imports a module")
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield step.argval
+def names_in(code: CodeType, *opnames: str) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname in opnames]
+
+
+def globals_named(code: CodeType) -> list[str]:
+    return names_in(code, "LOAD_GLOBAL", "LOAD_NAME")
 
 
 def _add_attributes(survey: Survey, module: ModuleType, names: set[str]) -> None:

@@ -14,7 +14,7 @@ from kdsl.codegen.cuda.signatures import DeviceFunction, signatures_of
 from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.compiler.launches import Launch, no_memory, rehearse
-from kdsl.compiler.program import TracedProgram, split
+from kdsl.compiler.program import TracedProgram
 from kdsl.dialects.text import print_ir
 from kdsl.inspection.changes import Changes
 from kdsl.inspection.excerpts import Excerpts
@@ -22,7 +22,7 @@ from kdsl.inspection.explanation import Explanation
 from kdsl.inspection.notes import Notes
 from kdsl.inspection.page import Page, framed
 from kdsl.interface.program import Target, Tier
-from kdsl.lowering.pipeline import LEVELS
+from kdsl.interface.rewrites import LEVELS
 from kdsl.lowering.versions import Request
 from kdsl.native.machine import cpu_machine, gpu_machine
 from kdsl.native.processor import Gpu, Processor
@@ -80,7 +80,7 @@ class Lowered:
         if self._device is None:
             raise ValueError('This kernel was lowered for the CPU. For CUDA C++, use `lower(..., target="cuda")`.')
         with deep_recursion():
-            return emit_cuda(self._split)
+            return emit_cuda(self._program.finished(self._split))
 
     def explain(self, version: str | None = None) -> str:
         """For each source line: what was fused, tiled, threaded and vectorised, or why not; which checks remain.
@@ -132,7 +132,7 @@ class Lowered:
                 changes.level = "scheduled"
                 levels["scheduled"] = self._program.scheduled(self._request, self._processor)
                 changes.level = "split"
-                levels["split"] = split(levels["scheduled"].clone(), self._target)
+                levels["split"] = self._program.split(levels["scheduled"], self._target)
             page = Page(explanation.notes.excerpts, explanation.by_line())
             return page.html(self._title, explanation.summary, levels, changes.all)
 
@@ -161,9 +161,9 @@ class Lowered:
 
     @cached_property
     def _split(self) -> ModuleOp:
-        return split(self._scheduled.clone(), self._target)
+        return self._program.split(self._scheduled, self._target)
 
     @cached_property
     def _code(self) -> Emitted:
         with deep_recursion():
-            return emit_module(self._split)
+            return emit_module(self._program.finished(self._split))

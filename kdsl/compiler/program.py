@@ -11,97 +11,129 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from kdsl.analysis.overwrites import unread_arrays
+from kdsl.cache.edits import Edits
 from kdsl.codegen.module import emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.dialects import kd
 from kdsl.dialects.functions import STRICT, UNCHECKED, UNOPTIMISED, kernel_of
 from kdsl.dialects.text import print_ir
+from kdsl.dialects.types import ArrayType
 from kdsl.frontend.trace import trace_kernel
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.options import Options
 from kdsl.interface.program import Axis, Binary, FixedRead, Layout, Target, Tier
+from kdsl.interface.rewrites import LEVELS
 from kdsl.interface.signature import ArraySpec, Signature
 from kdsl.lowering import pipeline
 from kdsl.lowering.versions import Request, written_positions
 from kdsl.native.machine import gpu_machine, host_machine
 from kdsl.native.processor import Gpu, Processor
-from kdsl.rewrites.driver import apply_rewrites
+from kdsl.rewrites.driver import Rewriting
 from kdsl.rewrites.simplify import prune
+from kdsl.rewrites.user.firings import Firing
 from kdsl.runtime.arguments import accept_captured
 
 
 class TracedProgram:
     """Implements `Program`."""
 
-    def __init__(self, function: FunctionType, options: Options, signature: Signature) -> None:
-        with deep_recursion():
-            traced = trace_kernel(function, signature, _captured_spec, checks=options.checks)
+    def __init__(self, function: FunctionType, options: Options, signature: Signature, edits: Edits) -> None:
+        self._edits = edits
+        with deep_recursion(), edits.running():
+            self.rewriting = rewriting = Rewriting(options.rewrites)
+            traced = trace_kernel(
+                function,
+                signature,
+                _captured_spec,
+                checks=options.checks,
+                observer=rewriting.observer(),
+                keeps_integers=rewriting.reads_traced_ir,
+            )
             kernel = kernel_of(traced.module)
             prune(kernel)
             flags = {STRICT: options.strict, UNCHECKED: not options.checks, UNOPTIMISED: not options.optimise}
             kernel.attributes.update({flag: UnitAttr() for flag, is_set in flags.items() if is_set})
-            apply_rewrites(traced.module, options.rewrites)
-            self.traced = _shown("traced", traced.module)
+            self.traced = self._rewritten(traced.module, "traced")
             self.loops = self.lower_traced()
         self.captured, self.all_reads, self.warned = traced.captured, traced.reads, traced.warned
         self.reads = tuple(read for read in traced.reads if not isinstance(read, FixedRead))
         self.result, self.exceptions = traced.result, traced.exceptions
 
     def lower_traced(self) -> ModuleOp:
-        return _lowered("loops", self.traced.clone(), pipeline.to_loops)
+        return self._lowered(self.traced, "loops", pipeline.to_loops)
+
+    @property
+    def fired(self) -> list[Firing]:
+        """At the levels that have been made so far."""
+        return list(self.rewriting.fired)
 
     @cached_property
     def written(self) -> frozenset[int]:
-        return written_positions(kernel_of(self.loops))
+        kernel = kernel_of(self.loops)
+        if self.rewriting.at("scheduled", "split"):  # which may add a store to any array
+            return frozenset(argument.index for argument in kernel.args if isinstance(argument.type, ArrayType))
+        return written_positions(kernel)
 
     @cached_property
     def unread(self) -> dict[int, tuple[Axis, ...]]:
         with deep_recursion():
-            return unread_arrays(kernel_of(self.loops))
+            return {} if self.rewriting.at(*LEVELS[1:]) else unread_arrays(kernel_of(self.loops))
 
     @cached_property
     def broadcasts(self) -> bool:
         return any(isinstance(op, kd.MeetOp | kd.StretchOp) for op in self.loops.walk())
 
     def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
-        with deep_recursion():
-            return _lowered("scheduled", self.loops.clone(), lambda it: pipeline.to_scheduled(it, request, processor))
+        return self._lowered(self.loops, "scheduled", lambda it: pipeline.to_scheduled(it, request, processor))
+
+    def split(self, scheduled: ModuleOp, target: Target) -> ModuleOp:
+        device = DeviceType.CPU if target == "cpu" else DeviceType.CUDA
+        return self._lowered(scheduled, "split", lambda it: pipeline.to_split(it, device))
+
+    def finished(self, split: ModuleOp) -> ModuleOp:
+        """What code generation takes."""
+        with deep_recursion(), self.rewriting.answerable():
+            self.rewriting.refuse_leftovers(split)
+            return self._caught_up(split, "split")
 
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
         host = host_machine()
         gpu = None if target == "cpu" else replace(Gpu.of(gpu_machine(arch)), is_simulated=target == "sim")
         module = self.scheduled(Request(layouts, [tier]), gpu or Processor.of(host))
-        with deep_recursion():
-            code = emit_module(split(module, target), hooked=target == "sim")
-        device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
-        return Binary(
-            host.object_code(code.host, scheduled=True),
-            code.entry,
-            device_code,
-            code.device_functions,
-            code.workspace_bytes,
-            code.waits,
-        )
+        with self.rewriting.answerable():
+            with deep_recursion():
+                code = emit_module(self.finished(self.split(module, target)), hooked=target == "sim")
+            device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
+            object_code = host.object_code(code.host, scheduled=True)
+        return Binary(object_code, code.entry, device_code, code.device_functions, code.workspace_bytes, code.waits)
 
+    def _lowered(self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None]) -> ModuleOp:
+        """`earlier`, of the level before, stays as it is."""
+        with deep_recursion(), self._edits.running():
+            with self.rewriting.answerable():
+                module = self._caught_up(earlier, LEVELS[LEVELS.index(level) - 1])
+                step(module := module.clone() if module is earlier else module)
+            return self._rewritten(module, level)
 
-def split(scheduled: ModuleOp, target: Target) -> ModuleOp:
-    device = DeviceType.CPU if target == "cpu" else DeviceType.CUDA
-    return _lowered("split", scheduled, lambda module: pipeline.to_split(module, device))
+    def _rewritten(self, module: ModuleOp, level: str) -> ModuleOp:
+        self.rewriting.apply(module, level)
+        return _shown(level, module)
+
+    def _caught_up(self, module: ModuleOp, level: str) -> ModuleOp:
+        """A copy without what rewrites have left that belongs to an earlier level, if they may have."""
+        if level != "traced" and any(firing.level == level for firing in self.rewriting.fired):
+            pipeline.catch_up(module := module.clone(), level)
+        return module
 
 
 def _captured_spec(array: Any, name: str) -> ArraySpec:
     return accept_captured([array])[0].spec
 
 
-def _lowered(level: str, module: ModuleOp, step: Callable[[ModuleOp], None]) -> ModuleOp:
-    step(module)
-    return _shown(level, module)
-
-
 def _shown(level: str, module: ModuleOp) -> ModuleOp:
     wanted = set(os.environ.get("KDSL_PRINT_IR", "").replace(",", " ").split())
-    if unknown := wanted - {"all", *pipeline.LEVELS}:
-        raise ValueError(f"KDSL_PRINT_IR takes `all` or any of {', '.join(pipeline.LEVELS)}; not {min(unknown)!r}")
+    if unknown := wanted - {"all", *LEVELS}:
+        raise ValueError(f"KDSL_PRINT_IR takes `all` or any of {', '.join(LEVELS)}; not {min(unknown)!r}")
     if wanted & {"all", level}:
         print(f"// {level}\n{print_ir(module)}", file=sys.stderr)
     return module

@@ -1,6 +1,7 @@
 """Makes ops. It folds, shares and hoists arithmetic as it goes, which is far cheaper than a pass that does so later."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ from kdsl.dialects.types import ArrayType, array_type, dtype_of, element_of, is_
 
 type Operand = SSAValue | int | float
 type Values = Sequence[SSAValue]
+type Mark = tuple[Block, Operation | None]
 _Op = TypeVar("_Op", bound=Operation)
 
 
@@ -89,6 +91,22 @@ class Builder:
         op = scope.block.last_op if scope.before is None else scope.before.prev_op
         assert op is not None
         return op
+
+    def mark(self) -> Mark:
+        block = self._scopes[-1].block
+        return block, block.last_op
+
+    def built_since(self, mark: Mark) -> list[Operation] | None:
+        """The ops that run between the mark and here. None if that is not known, as in a loop that began after it."""
+        block, last = mark
+        depth = next((at for at, scope in enumerate(self._scopes) if scope.block is block), None)
+        if depth is None or (last is not None and last.parent is not block):
+            return None
+        inner = self._scopes[depth + 1 :]
+        if any(scope.nesting is not Nesting.BRANCH for scope in inner):
+            return None
+        later = itertools.takewhile(lambda op: op is not last, reversed(block.ops))
+        return [*later, *(op for scope in inner for op in scope.block.ops)]
 
     def create(
         self,

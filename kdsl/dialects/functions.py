@@ -48,8 +48,12 @@ def functions_of(module: ModuleOp) -> list[func.FuncOp]:
     return [op for op in module.ops if isinstance(op, func.FuncOp)]
 
 
+def is_kernel(function: func.FuncOp) -> bool:
+    return _NAMES in function.attributes
+
+
 def kernel_of(module: ModuleOp) -> func.FuncOp:
-    return next(function for function in functions_of(module) if _NAMES in function.attributes)
+    return next(filter(is_kernel, functions_of(module)))
 
 
 def parameters_of(kernel: func.FuncOp) -> list[Parameter]:

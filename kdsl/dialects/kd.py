@@ -24,6 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
+from kdsl.dialects.regions import PrimitiveOp, RegionOp
 from kdsl.dialects.syntax import parse_value, syntax
 from kdsl.dialects.types import ArrayType, array_type, element_of
 
@@ -46,6 +47,8 @@ BLOCKS, THREADS = "kd.blocks", "kd.threads"
 """Attributes of the loops that `kdsl.blocks` and `kdsl.threads` make, one for each extent."""
 SHARED = "kd.shared"
 """An attribute of a `kd.alloc` that `kdsl.shared` makes."""
+DTYPE = "kd.dtype"
+"""An attribute of integer arithmetic at `traced`: the dtype of its operands, or "int" for Python's."""
 KEEP = "keep"
 """The combiner of a `kd.atomic` that only reads."""
 
@@ -192,7 +195,7 @@ class PrefetchOp(IRDLOperation):
     array = operand_def(ArrayType)
     indices = var_operand_def(i64)
 
-    assembly_format = "$array `[` $indices `]` attr-dict `:` type($array)"
+    print, parse = syntax("{array}[{indices}]")
 
     def verify_(self) -> None:
         if len(self.indices) != (type := array_type(self.array)).index_count:
@@ -524,4 +527,4 @@ SCALAR_OPS: tuple[type[Operation], ...] = (FloorModOp, MaxOp, MinOp, FmodOp, Hyp
 _ARRAY_OPS: list[type[Operation]] = [DimOp, StrideOp, AddressOp, ViewOp, StridedOp, LoadOp, StoreOp, UpdateOp]
 _ARRAY_OPS += [AtomicOp, CompareSwapOp, PrefetchOp, ScratchOp, AllocOp, AbsentOp, FreeOp]
 _CONTROL_OPS: list[type[Operation]] = [IndexOp, CheckOp, PrintOp, PollOp, AttemptOp, DeferOp, ParallelOp, YieldOp]
-KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, LookupOp, *SCALAR_OPS], [ArrayType])
+KD = Dialect("kd", [*_ARRAY_OPS, *_CONTROL_OPS, PrimitiveOp, RegionOp, LookupOp, *SCALAR_OPS], [ArrayType])

@@ -112,7 +112,7 @@ class _Reader:
         else:
             if name == _first_region(self.kind) and (given := parser.parse_optional_attr_dict_with_keyword()):
                 self.attributes = dict(given.data)
-            found = parser.parse_region(self.fields[name + _ARGUMENTS])
+            found = parser.parse_region(self.fields.get(name + _ARGUMENTS))
         self.fields[name] = found
 
     def _list(self, item: Callable[[], Any]) -> list[Any]:

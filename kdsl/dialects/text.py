@@ -10,13 +10,14 @@ import io
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, gpu, math, scf
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, i1, i64
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Dialect, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from kdsl.dialects import array, device, kd, launch, packed, sim, simd, tile
 from kdsl.dialects.locations import UNKNOWN, positions_of
 from kdsl.dialects.opcodes import constant_of
+from kdsl.interface.registry import registered_dialects
 
 _DIALECTS = (builtin.Builtin, func.Func, arith.Arith, math.Math, scf.Scf, gpu.GPU)
 OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
@@ -89,12 +90,31 @@ def print_lines(root: Operation) -> list[tuple[str, LocationAttr]]:
     return lines
 
 
-@functools.cache
 def context() -> Context:
+    """With the dialects that users have registered."""
+    loaded = _own_context().clone()
+    for dialect in registered_dialects():
+        if loaded.get_optional_dialect(dialect.name) is None:
+            loaded.load_dialect(dialect)
+    return loaded
+
+
+@functools.cache
+def _own_context() -> Context:
     loaded = Context()
     for dialect in (*_DIALECTS, *OWN_DIALECTS):
         loaded.load_dialect(dialect)
     return loaded
+
+
+def require_new_name(dialect: Dialect) -> None:
+    if any(known.name == dialect.name and known is not dialect for known in (*_DIALECTS, *OWN_DIALECTS)):
+        raise ValueError(f"kdsl has a dialect named {dialect.name!r} itself: choose another name")
+
+
+def is_own(op_name: str) -> bool:
+    """Whether it is of a dialect that kdsl itself uses."""
+    return _own_context().get_optional_op(op_name) is not None
 
 
 def parse(text: str) -> ModuleOp:

@@ -32,12 +32,14 @@ from kdsl.frontend.library_calls import with_known_options
 from kdsl.frontend.liveness import bound_in
 from kdsl.frontend.objects import replace_fields
 from kdsl.frontend.outside import is_fixed
+from kdsl.frontend.primitives import call_primitive
 from kdsl.frontend.source import Definition, definition_of
 from kdsl.frontend.statements import run_function
 from kdsl.frontend.ufuncs import apply_ufunc, is_pure_ufunc
 from kdsl.frontend.values import Array, Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
 from kdsl.interface.signature import Shell
 from kdsl.language.errors import CompileError
+from kdsl.language.marks import is_primitive
 from kdsl.language.sources import signature_of
 from kdsl.library.replacements import ARRAY_FUNCTIONS, ELEMENTWISE, PUBLIC_NAMES, REPLACEMENTS, UFUNC_METHODS
 
@@ -127,7 +129,9 @@ def call_function(t: Trace, function: FunctionType, args: Arguments, kwargs: Key
             t.outside.watch(function, "__defaults__")
             t.outside.read(function, "__kwdefaults__")
             signature = _with_adopted_defaults(t, signature)
-    return inline_function(t, function, _bind(function.__name__, signature, args, kwargs))
+    variables = _bind(function.__name__, signature, args, kwargs)
+    run = functools.partial(inline_function, t, function, variables)
+    return call_primitive(t, function.__name__, list(variables.values()), run) if is_primitive(function) else run()
 
 
 def _with_adopted_defaults(t: Trace, signature: inspect.Signature) -> inspect.Signature:

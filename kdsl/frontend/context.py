@@ -1,24 +1,26 @@
 """The state of one trace, which every part of the frontend shares."""
 
 import builtins
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from xdsl.dialects.builtin import i1
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects.builtin import StringAttr, i1
+from xdsl.ir import Block, OpResult, SSAValue
 
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.locations import location_of, suggest_name
-from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.types import ArrayType
+from kdsl.dialects.opcodes import COMPARISONS, integer_of, opcode_of, spelling
+from kdsl.dialects.types import ArrayType, is_float
 from kdsl.frontend.outside import Outside
-from kdsl.frontend.values import Array, Value, describe
+from kdsl.frontend.values import Array, Value, describe, name_of
 from kdsl.frontend.wrapping import Wrapping
-from kdsl.interface.signature import ArraySpec
+from kdsl.interface.signature import ArraySpec, ScalarSpec
 from kdsl.language.errors import CompileError, SourcePosition
 
 MAX_NESTING = 200
+type Observer = Callable[[Trace, Callable[..., Value], Sequence[Value], Mapping[str, Value]], Value]
 
 
 class PathEnds(Exception):
@@ -48,6 +50,12 @@ class Trace:
         """The mark of the nearest `blocks` or `threads` loop around."""
         self.wrapping = Wrapping()
         self.in_library = False
+        self.observer: Observer | None = None
+        """Performs each operation that the user wrote, in the trace's stead. That is where rules apply."""
+        self.keeps_integers = False
+        """Whether integer arithmetic is left unfolded, for rewrites to see."""
+        self.located_at: tuple[SourcePosition, ...] | None = None
+        """The place of all new ops, while the code of a rewrite is traced."""
         self.strict = False
         self.depth = 0
         self.unrolled = 0
@@ -60,7 +68,27 @@ class Trace:
 
     def move_to(self, positions: tuple[SourcePosition, ...]) -> None:
         if positions != self.positions:
-            self.positions, self.b.location = positions, location_of(positions)
+            self.positions, self.b.location = positions, location_of(self.located_at or positions)
+
+    def written(self, perform: Callable[..., Value], /, *args: Value, **kwargs: Value) -> Value:
+        """`perform(self, ...)`, for an operator, a call, an attribute or a subscript in the source."""
+        if self.observer is None or self.in_library:
+            return perform(self, *args, **kwargs)
+        return self.observer(self, perform, args, kwargs)
+
+    def op(self, opcode: str, type: ScalarSpec, *operands: SSAValue) -> SSAValue:
+        """An operation on numbers of `type`. On integers it records that, except in the library's index arithmetic."""
+        if is_float(operands[0].type) or (type.python and self.in_library):
+            return self.b.op(opcode, *operands)
+        if self.keeps_integers:
+            kind, properties = spelling(opcode, False)
+            result_type = i1 if opcode in COMPARISONS else operands[0].type
+            result: SSAValue = self.b.create(kind, operands, [result_type], (), **properties).results[0]
+        else:
+            result = self.b.op(opcode, *operands)
+        if isinstance(result, OpResult) and opcode_of(result.op) and result not in operands:
+            result.op.attributes.setdefault(kd.DTYPE, StringAttr(name_of(type)))
+        return result
 
     @contextmanager
     def on_new_path(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import numpy as np
 from kdsl.dialects.locations import suggest_name
 from kdsl.frontend import objects
 from kdsl.frontend.collecting import as_array, collects_items
-from kdsl.frontend.context import NeedsConstant
+from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import truth
 from kdsl.frontend.evaluation import evaluate_known, refuse_own_methods, run_python, special_method
 from kdsl.frontend.frames import Closure, Frame
@@ -65,11 +65,11 @@ class Expressions:
                 at(node)
                 return self.frame.read(name)
             case ast.BinOp(left, operator, right):
-                return operate(t, OPERATOR_NAMES[type(operator)], *self._operands(node, left, right))
+                return t.written(operate, OPERATOR_NAMES[type(operator)], *self._operands(node, left, right))
             case ast.UnaryOp(ast.Not(), operand):
                 return negation(t, self.condition(operand))
             case ast.UnaryOp(operator, operand):
-                return operate(t, OPERATOR_NAMES[type(operator)], *self._operands(node, operand))
+                return t.written(operate, OPERATOR_NAMES[type(operator)], *self._operands(node, operand))
             case ast.BoolOp(operator, operands):
                 return self._short_circuit(node, isinstance(operator, ast.And), operands, as_condition=False)
             case ast.Compare(left, operators, rights):
@@ -77,9 +77,9 @@ class Expressions:
             case ast.IfExp(test, yes, no):
                 return self._choose(node, self.condition(test), lambda: self.evaluate(yes), lambda: self.evaluate(no))
             case ast.Attribute(owner, name):
-                return objects.get_attribute(t, *self._operands(node, owner), self.frame.mangled(name))  # type: ignore[call-arg]
+                return t.written(objects.get_attribute, *self._operands(node, owner), self.frame.mangled(name))
             case ast.Subscript(container, key):
-                return objects.get_item(t, *self._operands(node, container, key))
+                return t.written(objects.get_item, *self._operands(node, container, key))
             case ast.Slice():
                 return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
             case ast.Call():
@@ -200,7 +200,7 @@ class Expressions:
         keys = [keyword.arg and ast.Constant(keyword.arg) for keyword in node.keywords]
         kwargs = self._dictionary(node, keys, [keyword.value for keyword in node.keywords])  # type: ignore[arg-type]
         self.frame.move_to(node)
-        return self.t.call(function, *args, **kwargs)
+        return self.t.written(Trace.call, function, *args, **kwargs)
 
     def _choose(self, node: ast.expr, condition: bool | Scalar, *arms: Value) -> Value:
         self.frame.move_to(node)
@@ -233,7 +233,7 @@ class Expressions:
                 found = self.t.call(contains, right, left)
             result = found if isinstance(operator, ast.In) else negation(self.t, found)
         else:
-            result = operate(self.t, OPERATOR_NAMES[type(operator)], left, right)
+            result = self.t.written(operate, OPERATOR_NAMES[type(operator)], left, right)
         if len(rest) == 1:
             return result
         holds = truth(self.t, result)

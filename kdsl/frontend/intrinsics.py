@@ -44,6 +44,7 @@ from kdsl.interface.program import ABSENT
 from kdsl.language import primitives
 from kdsl.language.errors import CompileError
 from kdsl.language.loops import blocks, parallel, threads
+from kdsl.language.marks import constant
 
 
 def _len(t: Trace, value: Value, /) -> Value:
@@ -160,6 +161,7 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     iter: lambda t, items, /: replace(streams.stream_of(t, items), once=t.path),
     bool: lambda t, value=False, /: truth(t, value),
     print: print_values,
+    constant: lambda t, value, /: constant(value),
     primitives.rarely: _rarely,
     primitives.require: _require,
     primitives.lookup: objects.lookup,

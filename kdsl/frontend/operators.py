@@ -152,7 +152,7 @@ def extreme(t: Trace, name: str, kept: Value, other: Value) -> Value:
         better = truth(t, operate(t, "gt" if name == "max" else "lt", other, kept))
         return choose(t, better, lambda: other, lambda: kept)
     opcode = name + {"f": "", "i": "si", "u": "ui", "b": "ui"}[kind_of(type.dtype)]
-    return Scalar(t.b.op(opcode, convert(t, kept, type.dtype), convert(t, other, type.dtype)), type)
+    return Scalar(t.op(opcode, type, convert(t, kept, type.dtype), convert(t, other, type.dtype)), type)
 
 
 def _fits(value: Value, dtype: np.dtype[Any]) -> bool:

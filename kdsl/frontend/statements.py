@@ -146,7 +146,7 @@ class _Statements:
         def updated(current: Value) -> Value:
             operand = evaluate(node.value)
             self._frame.move_to(node)
-            return operate_in_place(t, OPERATOR_NAMES[type(node.op)], current, operand)
+            return t.written(operate_in_place, OPERATOR_NAMES[type(node.op)], current, operand)
 
         if isinstance(target, ast.Name):
             value = updated(evaluate(target))
@@ -158,7 +158,7 @@ class _Statements:
         else:
             container, key = evaluate(target.value), evaluate(target.slice)
             self._frame.move_to(target)
-            value = updated(current := objects.get_item(t, container, key))
+            value = updated(current := t.written(objects.get_item, container, key))
             if not (isinstance(container, Array) and type(current) is Array and current.base is container.base):
                 objects.set_item(t, container, key, value)  # a view has been updated in place
 

@@ -16,7 +16,7 @@ from kdsl.dialects.locations import location_of
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import scalar_type
 from kdsl.frontend import calls
-from kdsl.frontend.context import PathEnds, Trace
+from kdsl.frontend.context import Observer, PathEnds, Trace
 from kdsl.frontend.conversions import convert
 from kdsl.frontend.elements import in_ir, origin_of
 from kdsl.frontend.values import (
@@ -46,7 +46,7 @@ from kdsl.interface.signature import (
     Spec,
     take_apart,
 )
-from kdsl.language.errors import CompileError, SourcePosition
+from kdsl.language.errors import CompileError, RewriteError, SourcePosition
 from kdsl.language.sources import signature_of
 
 
@@ -61,10 +61,17 @@ class Traced:
 
 
 def trace_kernel(
-    function: FunctionType, signature: Signature, spec_of: Callable[[Any, str], ArraySpec], *, checks: bool
+    function: FunctionType,
+    signature: Signature,
+    spec_of: Callable[[Any, str], ArraySpec],
+    *,
+    checks: bool,
+    observer: Observer | None = None,
+    keeps_integers: bool = False,
 ) -> Traced:
     """`spec_of` gives the type of an array that the function captures, from the array and its name."""
     t, code = Trace(calls.call, spec_of, checks=checks), function.__code__
+    t.observer, t.keeps_integers = observer, keeps_integers
     start = (SourcePosition(code.co_filename, code.co_firstlineno, 1),)
     parameters: list[Parameter] = []
     names = signature_of(function).parameters
@@ -101,6 +108,8 @@ def trace_scalar_function(function: Callable[..., Any], types: Sequence[ScalarSp
 def _reporting(t: Trace, start: tuple[SourcePosition, ...]) -> Iterator[None]:
     try:
         yield
+    except RewriteError:
+        raise
     except CompileError as error:
         raise CompileError(error.message, error.positions or t.positions or start) from None
     except RecursionError:

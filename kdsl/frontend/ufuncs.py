@@ -54,8 +54,8 @@ _TABLE: dict[str, dict[str, _Implementation]] = {
 }
 for _name, _function in (complex_numbers.UFUNCS | complex_functions.UFUNCS).items():
     _TABLE[_name] = _TABLE.get(_name, {}) | {"c": _function}
-_COMPARISONS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt"}
-_COMPARISONS |= {"greater_equal": "ge"}
+COMPARISON_UFUNCS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt"}
+COMPARISON_UFUNCS |= {"greater_equal": "ge"}
 _NEVER_WIDENED = frozenset({"nextafter", "spacing"})
 
 
@@ -65,15 +65,21 @@ def is_pure_ufunc(function: Any) -> bool:
     return isinstance(function, np.ufunc) and any(getattr(home, function.__name__, None) is function for home in homes)
 
 
+def opcodes_of_ufuncs() -> dict[str, str]:
+    """For each opcode, the first ufunc that is that one op. `ori` is `bitwise_or`, although bools add by it."""
+    rows = [(found, name) for name, row in _TABLE.items() for kinds, found in row.items() if kinds != "b"]
+    return {found: name for found, name in reversed(rows) if isinstance(found, str)}
+
+
 def apply_ufunc(t: Trace, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
     name = ufunc.__name__
-    if name not in _TABLE and name not in _COMPARISONS:
+    if name not in _TABLE and name not in COMPARISON_UFUNCS:
         raise CompileError(f"The ufunc `{name}` is not supported yet.")
     if len(args) != ufunc.nin:
         raise CompileError(f"`{name}` takes {ufunc.nin} argument(s) in a kernel, not {len(args)}.")
     types = [required_type(arg) for arg in args]
-    if name in _COMPARISONS:
-        return Scalar(compare(t, _COMPARISONS[name], *args), numpy_type(BOOL.dtype))
+    if name in COMPARISON_UFUNCS:
+        return Scalar(compare(t, COMPARISON_UFUNCS[name], *args), numpy_type(BOOL.dtype))
     dtypes = _loop_for(ufunc, loop_kinds(types))
     operands = [as_type(t, arg, numpy_type(dtype)) for arg, dtype in zip(args, dtypes, strict=False)]
     return apply_typed(t, name, operands)
@@ -92,7 +98,7 @@ def apply_typed(t: Trace, name: str, operands: Sequence[Scalar]) -> Value:
     if implementation is None:
         raise CompileError(f"`{name}` is not defined for {type.dtype}.")
     if isinstance(implementation, str):
-        return Scalar(t.b.op(implementation, *(operand.value for operand in operands)), type)
+        return Scalar(t.op(implementation, type, *(operand.value for operand in operands)), type)
     if type == COMPLEX:
         implementation = complex_numbers.PYTHONS_OWN.get(name, implementation)
     # The library works on NumPy's scalars, and in float32 at the least.
@@ -143,9 +149,9 @@ def compare(t: Trace, relation: str, x: Value, y: Value) -> SSAValue:
     given = [value.type.dtype for value in (x, y) if isinstance(value, Scalar) and value.type.dtype.kind != "b"]
     for dtype in (*given, *map(np.dtype, ("i1", "i2", "i4", "i8", "u8"))):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return b.op(
-                _predicate(relation, "s" if dtype.kind == "i" else "u"), *(convert(t, v, dtype) for v in (x, y))
-            )
+            common = INT if all(type.python for type in types) and dtype == INT.dtype else numpy_type(dtype)
+            predicate = _predicate(relation, "s" if dtype.kind == "i" else "u")
+            return t.op(predicate, common, *(convert(t, v, dtype) for v in (x, y)))
     return _compare_across_signs(t, relation, x, y)
 
 

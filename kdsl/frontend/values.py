@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.types import array_type
-from kdsl.interface.dtypes import is_supported, part_of
+from kdsl.interface.dtypes import dtype_named, is_supported, part_of
 from kdsl.interface.signature import ScalarSpec, take_apart
 from kdsl.language.errors import CompileError
 
@@ -146,6 +146,16 @@ def promoted(first: ScalarSpec, second: ScalarSpec) -> ScalarSpec:
 
 def python_class(type: ScalarSpec) -> type:
     return _PYTHON_CLASSES[type]
+
+
+def name_of(type: ScalarSpec) -> str:
+    """As the IR records it: "int" is Python's, and "int64" NumPy's."""
+    return _PYTHON_CLASSES[type].__name__ if type.python else type.dtype.name
+
+
+def type_named(name: str) -> ScalarSpec:
+    pythons = {"int": INT, "float": FLOAT, "complex": COMPLEX}
+    return pythons.get(name) or numpy_type(dtype_named(name))
 
 
 def class_of(value: Value) -> type:

@@ -1,12 +1,12 @@
 """What a user can choose about a kernel."""
 
 import dataclasses
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from kdsl.interface.program import Target
+from kdsl.interface.rewrites import as_rewrite
 
 NO_SIGNATURES = "A kernel is compiled for the types that it is called with; `kernel.lower(...)` shows the result."
 _INSTEAD_OF_NUMBAS = {
@@ -60,12 +60,6 @@ class Options:
 def _checked_rewrites(rewrites: object) -> tuple[object, ...]:
     if isinstance(rewrites, str | set | frozenset) or not isinstance(rewrites, Iterable):
         raise TypeError(f"rewrites is a list, in the order in which they run; not {rewrites!r}")
-    # Whoever has a rewrite has imported its base class, so this need not import xDSL.
-    homes = {"xdsl.pattern_rewriter": "RewritePattern", "xdsl.passes": "ModulePass"}
-    bases = tuple(getattr(sys.modules[module], name) for module, name in homes.items() if module in sys.modules)
     for rewrite in (given := tuple(rewrites)):
-        if isinstance(rewrite, type) and issubclass(rewrite, bases):
-            raise TypeError(f"a rewrite is an instance, not a class: write `{rewrite.__name__}()`")
-        if not isinstance(rewrite, bases):
-            raise TypeError(f"a rewrite is an instance of xDSL's RewritePattern or ModulePass, not {rewrite!r}")
+        as_rewrite(rewrite)
     return given

@@ -25,6 +25,7 @@ from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline
 from kdsl.rewrites.gpu.blocks.staging import stage_products
 from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
+from kdsl.rewrites.inlining import inline_regions
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
@@ -35,14 +36,17 @@ from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
 from kdsl.rewrites.polls import insert_polls
-from kdsl.rewrites.simplify import forward_stores, simplify
+from kdsl.rewrites.simplify import forward_stores, prune, simplify
 from kdsl.rewrites.sums import sum_in_runs
-
-LEVELS = ("traced", "loops", "scheduled", "split")
 
 
 def to_loops(module: ModuleOp) -> None:
-    kernel = kernel_of(module)
+    _to_loops(kernel_of(module), refuses_races=True)
+
+
+def _to_loops(kernel: func.FuncOp, *, refuses_races: bool) -> None:
+    if inline_regions(kernel):
+        prune(kernel)  # which finds the shapes of what they returned
     if has_array_ops(kernel):
         expand_products(kernel)
         resolve_views(kernel)
@@ -52,7 +56,8 @@ def to_loops(module: ModuleOp) -> None:
             split_own_reductions(kernel)
         lower_to_nests(kernel)
     simplify(kernel)
-    refuse_visible_races(kernel)  # after simplifying: a variable that is never read again is no race
+    if refuses_races:
+        refuse_visible_races(kernel)  # after simplifying: a variable that is never read again is no race
     if widen_halves(kernel) | reduce_powers(kernel):
         simplify(kernel)
 
@@ -126,3 +131,12 @@ def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | 
 def to_split(module: ModuleOp, device: DeviceType) -> None:
     outline_launches(module)
     add_packed_entry(module, device)
+
+
+def catch_up(module: ModuleOp, level: str) -> None:
+    """Lower what users' rewrites have left at `level` that belongs to an earlier one."""
+    if level == "loops":
+        _to_loops(kernel_of(module), refuses_races=False)  # a loop that cannot keep its promise runs in order
+    else:
+        inline_regions(module)
+        inline_math(module)

@@ -6,10 +6,11 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from kdsl.analysis.memory import Allocation
 from kdsl.dialects import array, kd, simd
 from kdsl.dialects.opcodes import is_arithmetic
+from kdsl.dialects.regions import PrimitiveOp
 from kdsl.dialects.structure import Loop, blocks_of, carried, erase, sources, yielded
 from kdsl.rewrites.watching import step
 
-_STRUCTURE = (Loop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, array.Iterating, array.ViewOp)
+_STRUCTURE = (Loop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, array.Iterating, array.ViewOp, PrimitiveOp)
 
 
 def is_removable(op: Operation) -> bool:
@@ -52,10 +53,10 @@ def _has_effect(op: Operation) -> bool:
 
 
 def _controlling(op: Operation) -> list[SSAValue]:
-    if isinstance(op, array.Iterating | array.ViewOp):
-        return [*op.operands, *(value for block in blocks_of(op) for value in yielded(block))]
     if isinstance(op, scf.WhileOp):
         return [yielded(op.before_region.block)[0]]
+    if op.regions and not isinstance(op, Loop | scf.IfOp):
+        return [*op.operands, *(value for block in blocks_of(op) for value in yielded(block))]
     return list(op.operands[:3] if isinstance(op, Loop) else op.operands)
 
 

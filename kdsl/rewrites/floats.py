@@ -14,10 +14,11 @@ from kdsl.dialects.functions import function_of
 from kdsl.dialects.locations import UNKNOWN
 from kdsl.dialects.opcodes import constant_of, definition, opcode_of
 from kdsl.dialects.structure import replace
-from kdsl.dialects.types import dtype_of
+from kdsl.dialects.types import dtype_of, element_of, lanes_of
 from kdsl.frontend.trace import trace_scalar_function
 from kdsl.interface.signature import ScalarSpec
 from kdsl.library.math import FUNCTIONS
+from kdsl.rewrites.lanewise import in_lanes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.watching import step
 
@@ -100,8 +101,10 @@ def drop_rounding_marks(function: func.FuncOp) -> None:
 @step
 def inline_math(op: Operation) -> None:
     for call in [inner for inner in op.walk() if opcode_of(inner) in LIBRARY_OPCODES]:
-        body = _library_body(str(opcode_of(call)), call.results[0].type, len(call.operands))
-        replace(call, _Inliner(Builder.before(call)).inline(body, call.operands))
+        body = _library_body(str(opcode_of(call)), element_of(call.results[0].type), len(call.operands))
+        lanes = lanes_of(call.results[0].type)  # only a user's rewrite makes one of vectors
+        b = Builder.before(call)
+        replace(call, in_lanes(b, body, call.operands, lanes) if lanes else _Inliner(b).inline(body, call.operands))
 
 
 class _Inliner(Copier):

@@ -25,7 +25,7 @@ Renaming = dict[SSAValue, SSAValue]
 
 def prune(function: func.FuncOp) -> None:
     """Only drop dead code, and leave the rest as it was written."""
-    _rebuild(function, _Pruner, hoist=False)
+    _rebuild(function, _Preserver, hoist=False)
 
 
 @step
@@ -121,6 +121,15 @@ class _Pruner(Copier):
             return self._kept(self._scoped(op, lambda: self._run(after, after.args, values)), before.args)
 
         return self.b.while_(self._kept(self.get_all(op.operands), before.args), test, body)
+
+
+class _Preserver(_Pruner):
+    def copy(self, op: Operation) -> Values:
+        if kd.DTYPE not in op.attributes:
+            return super().copy(op)
+        copy = self.b.create(type(op), self.get_all(op.operands), op.result_types, (), **op.properties)
+        copy.attributes.update(op.attributes)
+        return copy.results
 
 
 class _Simplifier(_Pruner):

@@ -70,6 +70,12 @@ class Dispatcher:
         """The kernel as a builtin function. The first in a process compiles the native entry."""
         return new_entry(self._table)
 
+    def forget(self) -> None:
+        """Trace anew at the next call."""
+        with COMPILING:
+            self._traces = {}
+            self._publish_rows()
+
     def specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target | None = None
     ) -> Specialisation:

@@ -1,0 +1,93 @@
+"""A call of a `@kdsl.primitive`, which becomes one op around what the helper does."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from xdsl.ir import SSAValue
+
+from kdsl.dialects import kd
+from kdsl.dialects.builder import Nesting, Values
+from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.regions import PrimitiveOp
+from kdsl.frontend.context import PathEnds, Trace
+from kdsl.frontend.conversions import as_type
+from kdsl.frontend.elements import in_ir, origin_of
+from kdsl.frontend.values import Array, Scalar, Symbolic, Value, describe, is_known, name_of, number_type
+from kdsl.interface.signature import take_apart
+from kdsl.language.errors import CompileError
+
+
+def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callable[[], Value]) -> Value:
+    """The body takes the arguments from around it, so all that is known of them stays known."""
+    leaves = [_operand(t, leaf) for leaf in leaves_of(tuple(arguments))]
+    operands = [value for leaf in leaves if leaf for value in leaf[1]]
+    result: Value = PathEnds
+
+    def fill(_: Values) -> Values:
+        nonlocal result
+        try:
+            result = _mapped(run(), lambda leaf: _yieldable(t, name, leaf))
+        except PathEnds:
+            return ()
+        return [value for leaf in leaves_of(result) for value in _values_of(leaf)]
+
+    positions = t.positions
+    with t.on_new_path():
+        body = t.b.block((), Nesting.BRANCH, kd.YieldOp, fill)
+    t.move_to(positions)
+    assert body.last_op is not None
+    dtypes = " ".join(leaf[0] for leaf in leaves if leaf)
+    outputs = iter(
+        t.b.create(PrimitiveOp, operands, body.last_op.operand_types, [body], label=name, dtypes=dtypes).results
+    )
+    if result is PathEnds:
+        raise PathEnds
+    return _mapped(result, lambda leaf: _taken_from(outputs, leaf), t.fresh)
+
+
+def leaves_of(value: Value) -> Iterator[Value]:
+    parts = None if isinstance(value, Symbolic) else take_apart(value)
+    if parts or type(value) is list:
+        for item in parts[1] if parts else value:
+            yield from leaves_of(item)
+    else:
+        yield value
+
+
+def _mapped(value: Value, function: Callable[[Value], Value], made: Callable[[Value], Value] = lambda it: it) -> Value:
+    if is_known(value):
+        return value
+    if type(value) is list:
+        return made([_mapped(item, function, made) for item in value])
+    if not isinstance(value, Symbolic) and (parts := take_apart(value)):
+        return made(parts[0].fill([_mapped(field, function, made) for field in parts[1]]))
+    return function(value)
+
+
+def _operand(t: Trace, leaf: Value) -> tuple[str, list[SSAValue]] | None:
+    if isinstance(leaf, Array):
+        return "array", [in_ir(t, leaf)]
+    if (type := number_type(leaf)) is None or (isinstance(leaf, int) and not -(2**63) <= leaf < 2**63):
+        return None
+    return name_of(type), as_type(t, leaf, type).parts
+
+
+def _yieldable(t: Trace, name: str, leaf: Value) -> Scalar | Array:
+    if isinstance(leaf, Array):
+        return Array(in_ir(t, leaf), origin_of(t, leaf), None, leaf.writable)
+    if not isinstance(leaf, Scalar):
+        raise CompileError(f"The primitive `{name}` can return numbers, arrays and records, but not {describe(leaf)}.")
+    return leaf
+
+
+def _values_of(leaf: Value) -> list[SSAValue]:
+    if isinstance(leaf, Array):
+        return [leaf.base, *[leaf.origin] * (integer_of(leaf.origin) is None)]
+    return leaf.parts if isinstance(leaf, Scalar) else []
+
+
+def _taken_from(outputs: Iterator[SSAValue], leaf: Scalar | Array) -> Scalar | Array:
+    values = [next(outputs) for _ in _values_of(leaf)]
+    if isinstance(leaf, Scalar):
+        return Scalar.of(values, leaf.type)
+    return replace(leaf, base=values[0], origin=values[1] if values[1:] else leaf.origin)
