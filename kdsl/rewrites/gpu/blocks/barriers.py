@@ -1,6 +1,6 @@
 """Places a barrier between two accesses, one of them a write, wherever different threads may make them."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import scf
@@ -39,9 +39,14 @@ _BARRIER = _Stretch(is_open=False)
 
 
 class Barriers:
-    def __init__(self, plan: Plan, storage: Storage, late: Collection[Access]) -> None:
-        """The `late` stores are asynchronous copies, which only these barriers wait for."""
-        self._plan, self._storage, self._late = plan, storage, late
+    def __init__(
+        self, plan: Plan, storage: Storage, late: Collection[Access], ahead: Mapping[Operation, Sequence[Operation]]
+    ) -> None:
+        """The `late` stores are asynchronous copies, which only these barriers wait for.
+
+        A loop with statements that run `ahead` begins each iteration with a barrier of its own.
+        """
+        self._plan, self._storage, self._late, self._ahead = plan, storage, late, ahead
         self.before: set[Operation] = set()
         self._sequence(plan.body.ops, None)
 
@@ -60,7 +65,11 @@ class Barriers:
         if isinstance(op, scf.IfOp):
             yes, no, *_ = *(self._sequence(body_ops(block), None) for block in blocks), _Stretch()
             return _Stretch(yes.first | no.first, yes.last | no.last, yes.is_open or no.is_open)
-        body, inside = self._sequence([each for block in blocks for each in body_ops(block)], None), defined_in(op)
+        ahead, inside = self._ahead.get(op, ()), defined_in(op)
+        body = self._sequence((each for block in blocks for each in body_ops(block) if each not in ahead), None)
+        if ahead:
+            self._sequence(ahead, None)
+            body = _BARRIER.then(body)
         if self._conflict((_forgotten(touch, inside) for touch in body.last), body.first):
             self.before.add(terminator(blocks[-1]))
             body = body.then(_BARRIER)

@@ -1,27 +1,30 @@
 """Copies a block's body for its threads. They all repeat what lies between the groups, but only one writes there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from xdsl.dialects.builtin import i1
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.analysis.memory import Allocation
 from kdsl.analysis.reductions import reductions_of
+from kdsl.analysis.slices import inputs_of
 from kdsl.dialects import tile
 from kdsl.dialects.builder import Values
 from kdsl.dialects.opcodes import is_arithmetic
-from kdsl.dialects.structure import terminator
+from kdsl.dialects.structure import AnyLoop, Loop, body_ops, counter, enclosing, terminator, yielded
 from kdsl.native.processor import Gpu
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.gpu.blocks.barriers import Barriers
 from kdsl.rewrites.gpu.blocks.groups import Group
 from kdsl.rewrites.gpu.blocks.leaves import Leaf
 from kdsl.rewrites.gpu.blocks.plans import Plan
+from kdsl.rewrites.gpu.blocks.prefetching import find_prefetches
 from kdsl.rewrites.gpu.blocks.registers import Places, RegisterFile
 from kdsl.rewrites.gpu.blocks.slots import Slot, Slots
 from kdsl.rewrites.gpu.blocks.spreads import mask_of
 from kdsl.rewrites.gpu.blocks.storage import Storage
+from kdsl.rewrites.gpu.blocks.versions import whole_tiles
 from kdsl.rewrites.gpu.grids import Grid
 from kdsl.rewrites.gpu.lockstep import DeviceCopier
 from kdsl.rewrites.gpu.sweeps import Workers, combine_all
@@ -41,8 +44,11 @@ class Program:
         }
         others = (group for group in plan.body.all_groups() if group not in (*plan.sweeps, *self.products))
         self.leaves = {group: Leaf(plan, self.storage, group, gpu) for group in others if not group.children}
-        self._copies = [leaf.copy for leaf in self.leaves.values() if leaf.copy]
-        self.barriers = Barriers(plan, self.storage, self._copies).before
+        copies = [leaf.copy for leaf in self.leaves.values() if leaf.copy]
+        self.ahead = find_prefetches(plan.body, self.storage, copies)
+        self.early = {op for ops in self.ahead.values() for op in ops}
+        self._copies = [store for store in copies if self.early.isdisjoint(enclosing(store))]
+        self.barriers = Barriers(plan, self.storage, self._copies, self.ahead).before
 
     def finish_copies(self, grid: Grid) -> None:
         if self._copies:
@@ -59,14 +65,51 @@ class TeamCopier(DeviceCopier):
         self._firsts: Places = {}
         self._active = self.b.constant(True, i1)  # a team with no iteration still comes to barriers and shuffles
 
+    def _forked(self) -> "TeamCopier":
+        return TeamCopier(self, self._program, self._grid, self._registers, self._team)
+
     def visit(self, op: Operation) -> None:
         self._wait_for_others(op)
         super().visit(op)
 
     def inline(self, block: Block, arguments: Values = ()) -> Values:
-        results = super().inline(block, arguments)
+        self.bind(block.args, arguments)
+        if isinstance(loop := block.parent_op(), Loop) and loop in self._program.ahead:
+            # This iteration's tiles are then there, and no thread still reads the place of the next one's.
+            self.b.create(tile.WaitCopiesOp, pending=0)
+            self._grid.barrier()
+            self._prefetch(loop, self.b.add(arguments[0], 1))
+        results = self.run([op for op in body_ops(block) if op not in self._program.early], yielded(block))
         self._wait_for_others(terminator(block))
         return results
+
+    def run(self, ops: Sequence[Operation], results: Values) -> Values:
+        b, (start, extents) = self.b, whole_tiles(self._plan, ops)
+        for op in ops[:start]:
+            self.visit(op)
+
+        def rest(known: Mapping[SSAValue, int]) -> Values:
+            copier = self._forked()
+            copier.values |= {value: b.constant(extent) for value, extent in known.items()}
+            for op in ops[start:]:
+                copier.visit(op)
+            return copier.get_all(results)
+
+        are_whole = b.all([b.op("eq", self.get(value), extent) for value, extent in extents.items()])
+        return b.if_(are_whole, partial(rest, extents), partial(rest, {}))
+
+    def _prefetch(self, loop: Loop, index: SSAValue) -> None:
+        copier, block = self._forked(), loop.body.block
+        copier.values[counter(loop)] = index
+
+        def fetch() -> Values:
+            for op in self._program.ahead[loop]:
+                for value in inputs_of(op):
+                    copier.recompute(value, lambda value: value.owner.parent is block)
+                copier.visit(op)
+            return ()
+
+        self.b.if_(self.b.op("slt", index, self.get(loop.ub)), fetch)
 
     def _wait_for_others(self, op: Operation) -> None:
         if op in self._program.barriers:
@@ -76,6 +119,10 @@ class TeamCopier(DeviceCopier):
 
     def copy(self, op: Operation) -> Values:
         b = self.b
+        if isinstance(op, Loop) and op in self._program.ahead:
+            if any(isinstance(outer, AnyLoop) and outer in self._plan.body.around for outer in enclosing(op)):
+                self._grid.barrier()  # for the readers of its last run
+            self._prefetch(op, self.get(op.lb))
         if is_arithmetic(op) or isinstance(op, Allocation) or op in self._plan.body.around:
             return super().copy(op)
         if op in self._groups:

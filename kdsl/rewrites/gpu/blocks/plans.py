@@ -105,15 +105,15 @@ class Plan:
     def writes_memory(self, op: Operation) -> bool:
         return any(isinstance(access, kd.Write) for access in self.in_memory(op))
 
-    def _slots(self, group: Group) -> float:
+    def slots(self, group: Group) -> float:
         return math.prod(math.inf if (n := self.layout.slots(loop)) is None else n for loop in group.loops)
 
     def is_unrolled(self, group: Group) -> bool:
         if self.has_registers(group):
             return all(self.layout.slots(loop) is not None for loop in group.loops)
-        return self._slots(group) <= _MOST_UNROLLED and not group.children and self._can_speculate(group)
+        return self.slots(group) <= _MOST_UNROLLED and not group.children and self._can_speculate(group)
 
-    def is_ragged(self, group: Group, loop: kd.ParallelOp) -> bool:
+    def _is_ragged(self, group: Group, loop: kd.ParallelOp) -> bool:
         """Whether some slots may lie past its end."""
         extent = group.extents[loop].constant
         return extent is None or extent % self.layout.spreads[loop].period != 0
@@ -125,8 +125,8 @@ class Plan:
         """
         if group.children or not self.is_unrolled(group) or not self._can_speculate(group):
             return False
-        is_ragged = any(self.is_ragged(group, loop) for loop in group.loops)
-        return bool(self.spare_digits(group)) or (is_ragged and self._slots(group) > 1)
+        is_ragged = any(self._is_ragged(group, loop) for loop in group.loops)
+        return bool(self.spare_digits(group)) or (is_ragged and self.slots(group) > 1)
 
     def _can_speculate(self, group: Group) -> bool:
         memory = self.in_memory(group.outer)

@@ -60,7 +60,8 @@ class Slots:
         loop, exists = group.loops[level], dict(slot.exists)
         spread, bound = self._plan.layout.spreads[loop], group.bounds[loop]
         place, count = spread.place(b, self._thread, at), self.counts[level]
-        if self._plan.is_ragged(group, loop) or group in self._plan.products:
+        known = integer_of(count)
+        if known is None or known % spread.period or spread.slots(known) != self._plan.layout.slots(loop):
             is_short = bound is not None and bound < 1 << 30
             exists[loop] = b.op("slt", *(b.op("trunci", each, to=i32) if is_short else each for each in (place, count)))
         return Slot([*slot.places, place], {**slot.firsts, counter(loop): spread.place(b, 0, at)}, exists)

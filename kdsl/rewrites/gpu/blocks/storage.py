@@ -8,10 +8,11 @@ from xdsl.ir import SSAValue
 
 from kdsl.analysis.memory import Allocation
 from kdsl.dialects import kd
-from kdsl.dialects.builder import Values
+from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.device import VECTOR_BYTES
 from kdsl.dialects.locations import refusal
+from kdsl.dialects.structure import Loop, counter
 from kdsl.dialects.types import array_type
 from kdsl.native.processor import Gpu
 from kdsl.rewrites.gpu.blocks.groups import greatest, is_only_accessed
@@ -32,6 +33,7 @@ class Storage:
         self.shapes: dict[SSAValue, list[int]] = {}
         """Of the shared arrays whose size has a constant bound."""
         self._cleared: list[SSAValue] = []
+        self._alternating: dict[SSAValue, Loop] = {}
         others = [op for array, op in plan.body.arrays.items() if array not in plan.registers]
         candidates = [op for op in others if not any(still_in_use(op, scope.varying))]
         for op in candidates:
@@ -41,13 +43,8 @@ class Storage:
         self._pad_operands()
         self._lengths = {op: scope.most_elements(op) for op in candidates if op.result not in self.shapes}
         self._elastic = [op for op in self._lengths if kd.SHARED not in op.attributes]
-        room = self._keep_what_fits([op for op in candidates if op.result in self.shapes], gpu)
+        self._room = self._keep_what_fits([op for op in candidates if op.result in self.shapes], gpu)
         self._sliced = [op for op in others if op.result not in self.shapes and op not in self._lengths]
-        b, total = scope.b, scope.b.constant(0)
-        for op, length in self._lengths.items():
-            total = b.add(total, b.mul(length or 0, _itemsize(op.result)))
-        self.elastic_fits = b.op("sle", total, min(room, _MOST_ELASTIC_BYTES)) if self._elastic else None
-        """A test for the host, if there are arrays of run-time size that need not be shared."""
 
     def _pad_operands(self) -> None:
         for product in self._plan.products.values():
@@ -77,27 +74,50 @@ class Storage:
                 del self.shapes[op.result]
         return room
 
+    def alternate(self, array: SSAValue, loop: Loop) -> bool:
+        """Give the odd iterations of `loop` a place of their own for a fixed array, if there is room."""
+        size = self._bytes(self._plan.body.arrays[array])
+        if size > self._room or math.prod(self.shapes[array]) * _itemsize(array) % VECTOR_BYTES:
+            return False
+        self._room -= size
+        self._alternating[array] = loop
+        return True
+
+    def elastic_fits(self, b: Builder) -> SSAValue:
+        """A test for the host, of the arrays of run-time size that need not be shared."""
+        total = b.constant(0)
+        for op, length in self._lengths.items() if self._elastic else ():
+            total = b.add(total, b.mul(length or 0, _itemsize(op.result)))
+        return b.op("sle", total, min(max(self._room, 0), _MOST_ELASTIC_BYTES))
+
     def sliced(self, *, elastic_fits: bool) -> list[Allocation]:
         return self._sliced if elastic_fits else [*self._sliced, *self._elastic]
 
     def open(self, grid: Grid, sliced: Collection[Allocation]) -> Overrides:
         b, arrays = grid.b, self._plan.body.arrays
-        homes = {array: grid.shared(array_type(array).dtype, shape) for array, shape in self.shapes.items()}
+        shapes = {array: list(shape) for array, shape in self.shapes.items()}
+        for array in self._alternating:
+            shapes[array][0] *= 2
+        homes = {array: grid.shared(array_type(array).dtype, shape) for array, shape in shapes.items()}
         for op, length in self._lengths.items():
             if op not in sliced:
                 homes[op.result] = grid.shared(array_type(op.result).dtype, [length or 0])
         # Lines that no iteration fills go into sums that none uses. But nothing may be read before it is written.
         if cleared := [array for array in self._cleared if array in self.shapes]:
             for array in cleared:
-                _clear(grid, homes[array], self.shapes[array])
+                _clear(grid, homes[array], shapes[array])
             grid.barrier()
 
         def take(op: Allocation, copier: Copier) -> Values:
             home, shape = homes[op.result], copier.get_all(op.shape)
-            if self.is_fixed(op.result):
+            start = [b.constant(0)] * array_type(home).rank
+            if loop := self._alternating.get(op.result):
+                shape = list(map(b.constant, self.shapes[op.result]))
+                start[0] = b.mul(b.op("andi", copier.get(counter(loop)), 1), shape[0])
+            elif self.is_fixed(op.result):
                 return [home]
             strides = [b.product(shape[axis + 1 :]) for axis in range(len(shape))]
-            return [b.strided(home, [b.constant(0)] * array_type(home).rank, shape, strides, op.result.type)]
+            return [b.strided(home, start, shape, strides, op.result.type)]
 
         return {arrays[array]: partial(take, arrays[array]) for array in homes}
 

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.structure import inner_ops
+from kdsl.dialects.structure import inner_ops, yielded
 from kdsl.rewrites.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.blocks.cooperation import Program, TeamCopier
@@ -72,12 +72,11 @@ def map_blocks(nest: Nest) -> Values | None:
             def take(number: SSAValue, totals: Values) -> Values:
                 block = TeamCopier(copier, program, grid, registers, thread.team)
                 band.enter(block, unraveller.places(number), totals)
-                for op in band.ops:
-                    block.visit(op)
+                totals = block.run(band.ops, yielded(band.fastest.body.block))
                 program.finish_copies(grid)
                 if thread.block_bits is not None and len(registers.arrays) < len(program.plan.body.arrays):
                     grid.barrier()  # the next turn has the same memory
-                return band.totals(block)
+                return totals
 
             initial = starts(b, launcher.combiners)
             totals = thread.take_tiles(count, initial, take, band.accurate_loop)
@@ -85,6 +84,5 @@ def map_blocks(nest: Nest) -> Values | None:
 
         return [launcher.launch(count, run, shape, program.plan.body.arrays.values(), block_bits)]
 
-    if (fits := program.storage.elastic_fits) is None:
-        return launcher.results(*launch(elastic_fits=True))
+    fits = program.storage.elastic_fits(b)
     return launcher.results(*b.if_(fits, partial(launch, elastic_fits=True), partial(launch, elastic_fits=False)))
