@@ -4,7 +4,7 @@ from kdsl import random
 from kdsl.extending import register, transform
 from kdsl.interface.rewrites import rewrite, rule
 from kdsl.interface.signature import Static, spec
-from kdsl.kernel import Kernel, kernel, parse
+from kdsl.kernel import Kernel, from_ir, kernel, parse
 from kdsl.language.arrays import compute
 from kdsl.language.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
 from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError
@@ -27,6 +27,7 @@ __all__ = [
     "blocks",
     "compute",
     "constant",
+    "from_ir",
     "get_num_threads",
     "kernel",
     "parallel",

@@ -201,3 +201,17 @@ def parse(text: str) -> "ModuleOp":
 
     with deep_recursion():
         return syntax.parse(text)
+
+
+def from_ir(text: str, *, target: Target | None = None) -> Callable[..., Any]:
+    """A callable from the text of any level, which is called as its kernel was. No rewrite runs on it.
+
+    `target` follows the arguments, or is "cuda" if the text is scheduled for a GPU.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"kdsl.from_ir takes the text that `lowered.ir(level)` gives, not a {type(text).__name__}")
+    check_target(target)
+    from kdsl.compiler.from_text import callable_from
+
+    with OwnFramesHidden():
+        return callable_from(text, target)

@@ -119,7 +119,9 @@ class Lowered:
         with watched_by(notes):
             loops = self._program.lower_traced()
             scheduled = self._program.scheduled(Request(self._call.layouts, [tier]), self._processor)
-        return Explanation(notes, self._program.traced, loops, scheduled, self._device is not None, [])
+        if self._program.rewriting.at("split"):
+            self._program.split(scheduled, self._target)  # to see which of them fire
+        return Explanation(notes, self._program.traced, loops, scheduled, self._device is not None, self._program.fired)
 
     @cached_property
     def _page(self) -> str:

@@ -97,15 +97,9 @@ class TracedProgram:
             return self._caught_up(split, "split")
 
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
-        host = host_machine()
-        gpu = None if target == "cpu" else replace(Gpu.of(gpu_machine(arch)), is_simulated=target == "sim")
-        module = self.scheduled(Request(layouts, [tier]), gpu or Processor.of(host))
+        module = self.scheduled(Request(layouts, [tier]), processor_for(target, arch))
         with self.rewriting.answerable():
-            with deep_recursion():
-                code = emit_module(self.finished(self.split(module, target)), hooked=target == "sim")
-            device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
-            object_code = host.object_code(code.host, scheduled=True)
-        return Binary(object_code, code.entry, device_code, code.device_functions, code.workspace_bytes, code.waits)
+            return binary_of(self.finished(self.split(module, target)), target, arch)
 
     def _lowered(self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None]) -> ModuleOp:
         """`earlier`, of the level before, stays as it is."""
@@ -124,6 +118,20 @@ class TracedProgram:
         if level != "traced" and any(firing.level == level for firing in self.rewriting.fired):
             pipeline.catch_up(module := module.clone(), level)
         return module
+
+
+def processor_for(target: Target, arch: str | None) -> Processor | Gpu:
+    if target == "cpu":
+        return Processor.of(host_machine())
+    return replace(Gpu.of(gpu_machine(arch)), is_simulated=target == "sim")
+
+
+def binary_of(split: ModuleOp, target: Target, arch: str | None) -> Binary:
+    with deep_recursion():
+        code = emit_module(split, hooked=target == "sim")
+    device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
+    object_code = host_machine().object_code(code.host, scheduled=True)
+    return Binary(object_code, code.entry, device_code, code.device_functions, code.workspace_bytes, code.waits)
 
 
 def _captured_spec(array: Any, name: str) -> ArraySpec:

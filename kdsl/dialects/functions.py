@@ -22,6 +22,8 @@ REORDERS_ERRORS = "kd.reorders_errors"
 """An attribute of a function that may raise a later error than Python would, and can be run again to find the first."""
 DISJOINT = "kd.disjoint"
 """An attribute of a function whose written arrays overlap neither themselves nor its other arrays."""
+PYTHON = "kd.python"
+"""An attribute of a kernel: how Python calls it, as `kdsl.interface.spelling` has it."""
 _NAMES, _DTYPES, _RESULT_DTYPES = "kd.names", "kd.dtypes", "kd.result_dtypes"
 
 

@@ -117,8 +117,17 @@ def is_own(op_name: str) -> bool:
     return _own_context().get_optional_op(op_name) is not None
 
 
-def parse(text: str) -> ModuleOp:
-    module = Parser(context(), text).parse_module()
+def parse(text: str, starts: dict[Operation, int] | None = None) -> ModuleOp:
+    """`starts` gets each op's offset in the text."""
+
+    class Recorder(Parser):
+        def parse_operation(self) -> Operation:
+            start, op = self.pos, super().parse_operation()
+            if starts is not None:
+                starts[op] = start
+            return op
+
+    module = Recorder(context(), text).parse_module()
     location = module.location
     for op in module.walk():
         if op.location == UNKNOWN:

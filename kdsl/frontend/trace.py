@@ -11,10 +11,10 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, SSAValue
 
-from kdsl.dialects.functions import STRICT, Parameter, declare, function_of
+from kdsl.dialects.functions import PYTHON, STRICT, Parameter, declare, function_of
 from kdsl.dialects.locations import location_of
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.types import scalar_type
+from kdsl.dialects.types import scalar_type, text_attr
 from kdsl.frontend import calls
 from kdsl.frontend.context import Observer, PathEnds, Trace
 from kdsl.frontend.conversions import convert
@@ -46,6 +46,7 @@ from kdsl.interface.signature import (
     Spec,
     take_apart,
 )
+from kdsl.interface.spelling import spell
 from kdsl.language.errors import CompileError, RewriteError, SourcePosition
 from kdsl.language.sources import signature_of
 
@@ -92,6 +93,7 @@ def trace_kernel(
     if t.strict:
         kernel.attributes[STRICT] = UnitAttr()
     declare(kernel, parameters, [dtype for _, dtype in results])
+    kernel.attributes[PYTHON] = text_attr(spell(signature_of(function), signature, result))
     warned = t.wrapping.warn()
     return Traced(ModuleOp([kernel]), result, tuple(t.captured.values()), t.outside.reads, t.exceptions, warned)
 

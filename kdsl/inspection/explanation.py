@@ -18,10 +18,10 @@ from kdsl.dialects.functions import UNOPTIMISED, functions_of, kernel_of
 from kdsl.dialects.locations import positions_of
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Failing, enclosing, inner_ops
-from kdsl.dialects.types import dtype_of, text_of
-from kdsl.inspection.accumulators import OWN_FUNCTION, accumulators_in
+from kdsl.dialects.types import text_of
+from kdsl.inspection.accumulators import describe_reductions
 from kdsl.inspection.notes import Notes, Subject
-from kdsl.interface.program import Tier
+from kdsl.rewrites.user.firings import Firing
 from kdsl.rewrites.watching import Topic
 
 type Line = tuple[tuple[str, int], ...]
@@ -29,9 +29,9 @@ type Line = tuple[tuple[str, int], ...]
 type Fact = tuple[Subject, str]
 
 _VERSIONS = {
-    Tier.IN_RANGE: "for these layouts, unless a test finds that arrays overlap or an index leaves its range",
-    Tier.DISJOINT: "for these layouts, if an index may leave its range but no arrays overlap",
-    Tier.GENERAL: "if a written array overlaps itself or another",
+    "in_range": "for these layouts, unless a test finds that arrays overlap or an index leaves its range",
+    "disjoint": "for these layouts, if an index may leave its range but no arrays overlap",
+    "general": "if a written array overlaps itself or another",
 }
 _FEATURES = {
     "tensor cores": tile.MmaOp,
@@ -50,22 +50,25 @@ class Explanation:
     loops: ModuleOp
     scheduled: ModuleOp  # with one version
     on_gpu: bool
-    fired: Sequence[Fact]
+    fired: Sequence[Firing]
 
     @property
     def version(self) -> func.FuncOp:
-        return functions_of(self.scheduled)[-1]
+        """A user's rewrite may have added functions, or renamed them."""
+        named = (each for each in functions_of(self.scheduled) if _version_name(each) in _VERSIONS)
+        return next(named, None) or kernel_of(self.scheduled)
 
     @property
     def summary(self) -> str:
         if UNOPTIMISED in kernel_of(self.scheduled).attributes:
             return "With `optimise=False`, everything runs in order, as it is written."
-        name = self.version.sym_name.data.rpartition(".")[2]
-        return f"This is the version `{name}`, which runs {_VERSIONS[Tier[name.upper()]]}."
+        name = _version_name(self.version)
+        return f"This is the version `{name}`, which runs {_VERSIONS.get(name, 'as a rewrite has decided')}."
 
     def by_line(self) -> dict[Line, list[str]]:
         """An array expression is a heading, over its loops."""
-        facts = [*self.fired, *self._arrays(), *self._loops(), *self._launches(), *self._reductions(), *self._checks()]
+        kinds = self._firings, self._arrays, self._loops, self._launches, self._reductions, self._checks
+        facts = [fact for kind in kinds for fact in kind()]
         lines: dict[Line, list[str]] = {}
         headed = {subject.positions for subject, _ in facts if subject in self.notes.remarks}
         last = None
@@ -99,6 +102,12 @@ class Explanation:
         if not any(self._checks()):
             parts.append("No checks remain.")
         return "\n\n".join(parts) + "\n"
+
+    def _firings(self) -> Iterator[Fact]:
+        """A pass has no place of its own, so it stands under the kernel's first line."""
+        start = positions_of(self.version.location)
+        for name, level, op, positions in self.fired:
+            yield Subject(positions or start), f"rewrite {name} fired at `{level}`{op and f', on {op}'}"
 
     def _arrays(self) -> Iterator[Fact]:
         kept = {Subject.of(op) for op in self.version.walk() if isinstance(op, Allocation)}
@@ -178,15 +187,8 @@ class Explanation:
             yield subject, f"{count}, for {shape}{uses and f', with {uses}'}"
 
     def _reductions(self) -> Iterator[Fact]:
-        written = [each for module in (self.traced, self.loops) for op in module.walk() for each in accumulators_in(op)]
-        found = [each for each in (*written, *self.notes.accumulators) if each.kind != OWN_FUNCTION]
-        known = {each.positions[:depth] for each in found for depth in range(len(each.positions) + 1)}
-        found += [each for each in written if each.positions not in known]
-        told = set()
-        for positions, kind, type, target in found:
-            if (key := (positions, kind, dtype := dtype_of(type))) not in told:
-                told.add(key)
-                yield Subject(positions), f"reduction: {kind}{target and f' into {target}'}, accumulated in {dtype}"
+        for positions, text in describe_reductions(self.traced, self.loops, self.notes.accumulators):
+            yield Subject(positions), text
 
     def _checks(self) -> Iterator[Fact]:
         copies: dict[Fact, list[Operation]] = {}
@@ -204,6 +206,10 @@ class Explanation:
             return f"{text_of(op.kind)}: {text_of(op.message)}".removesuffix(": ")
         access = self.notes.excerpts.expression(subject.positions[-1], ast.Subscript)
         return f"the index on axis {op.axis.value.data}{f' of `{access}`' if access else ''} may be out of range"
+
+
+def _version_name(function: func.FuncOp) -> str:
+    return function.sym_name.data.partition(".")[2]
 
 
 def _is_one_thread(grid: launch.GridOp) -> bool:

@@ -8,7 +8,7 @@ import ast
 import collections
 import inspect
 import keyword
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from kdsl.interface.signature import (
 )
 
 _PYTHON_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, float, complex)}
+_NUMBERS: dict[str, Callable[[str], object]] = {"b": "True".__eq__, "i": int, "u": int, "c": complex}
 _NUMPY_PREFIX = "np."
 _EMPTY = inspect.Parameter.empty
 
@@ -134,8 +135,7 @@ def _value(node: ast.expr) -> Any:
         case ast.Tuple(items):
             return tuple(map(_value, items))
         case ast.Call(function, [ast.Constant(str(digits))]) if kind := _type(function):
-            plain = {"b": lambda text: text == "True", "c": complex, "i": int, "u": int}.get(np.dtype(kind).kind, float)
-            return kind(plain(digits))  # type: ignore[operator]
+            return kind(_NUMBERS.get(np.dtype(kind).kind, float)(digits))
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
@@ -157,8 +157,8 @@ def _read_result(node: ast.expr, results: Iterator[ArraySpec | ScalarSpec]) -> S
         case ast.Dict(keys, items):
             return Record(Shell(dict, tuple(str(key and _value(key)) for key in keys)), fields(items))
         case ast.Call(ast.Name(name), [ast.Dict(keys, items)]):
-            kind: Any = collections.namedtuple(name, [str(key and _value(key)) for key in keys], rename=True)  # type: ignore[misc]
-            return Record(Shell(kind, ()), fields(items))
+            names = [str(key and _value(key)) for key in keys]
+            return Record(Shell(collections.namedtuple(name, names, rename=True), ()), fields(items))
         case ast.Call(ast.Name("argument"), [ast.Constant(int(position))]):
             return Argument(position)
         case ast.Name("array" | "read_only_array" as name):

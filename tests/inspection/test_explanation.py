@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from agreement import fast_ir, whole
+from xdsl.dialects import math
 
 import kdsl
 
@@ -181,3 +182,22 @@ def test_watching_changes_no_code():
     lowered = kdsl.kernel(matmul).lower(M, M, M)
     assert "tiled in registers" in lowered.explain()
     assert lowered.ir("scheduled") == kdsl.kernel(matmul).lower(M, M, M).ir("scheduled")
+
+
+def test_which_rewrites_fired():
+    @kdsl.rewrite(level="split")
+    def late(op: math.SqrtOp, x):
+        return x
+
+    @kdsl.rewrite
+    def idle(op: math.CosOp, x):
+        return x
+
+    def f(x):
+        y = np.log(1 + x)
+        return np.sqrt(y)
+
+    accurate = kdsl.rule(lambda x: np.log(1 + x), lambda x: np.log1p(x))
+    facts = explain(f, 1.0, options={"rewrites": [accurate, late, idle]})
+    assert "rewrite accurate fired at `traced`" in facts.of("y =")
+    assert "rewrite late fired at `split`, on math.sqrt" in facts.of("return") and "idle" not in facts
