@@ -29,7 +29,7 @@ from kdsl.frontend.evaluation import (
 from kdsl.frontend.frames import Closure, Frame
 from kdsl.frontend.indexing import ufunc_at
 from kdsl.frontend.library_calls import with_known_options
-from kdsl.frontend.liveness import bound_in
+from kdsl.frontend.liveness import locals_of
 from kdsl.frontend.objects import replace_fields
 from kdsl.frontend.outside import is_fixed
 from kdsl.frontend.primitives import call_primitive
@@ -153,8 +153,7 @@ def _inline(
     if t.depth >= MAX_CALL_DEPTH:
         message = f"Calls nest more than {MAX_CALL_DEPTH} deep. Recursion to a run-time depth needs to be a loop."
         raise CompileError(message, (t.positions[0], t.positions[-1]))
-    body = definition.body if isinstance(definition.body, list) else [definition.body]
-    frame, positions = Frame(t, function, bound_in(body) | variables.keys(), parent), t.positions
+    frame, positions = Frame(t, function, locals_of(definition) | variables.keys(), parent), t.positions
     frame.variables = variables
     t.depth += 1
     try:

@@ -1,6 +1,7 @@
 """Which names a piece of syntax binds, and which of them a loop has to carry."""
 
 import ast
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,11 @@ def bound_in(nodes: Iterable[ast.AST]) -> set[str]:
     }
 
 
+@functools.lru_cache(maxsize=1024)
+def locals_of(definition: ast.FunctionDef | ast.Lambda) -> set[str]:
+    return bound_in(definition.body if isinstance(definition.body, list) else [definition.body])
+
+
 def only_augmented_in(nodes: Sequence[ast.AST]) -> set[str]:
     """The names that are bound by nothing but the likes of `+=`, which leave an array the same array."""
     augmented = {node.target for node in _walk(nodes, _SCOPES) if isinstance(node, ast.AugAssign)}
@@ -47,6 +53,7 @@ def return_in(body: Sequence[ast.stmt]) -> ast.Return | None:
     return next((node for node in _walk(body, _SCOPES) if isinstance(node, ast.Return)), None)
 
 
+@functools.lru_cache(maxsize=4096)
 def may_jump(statement: ast.stmt) -> bool:
     return any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in _walk([statement], _SCOPES))
 

@@ -123,6 +123,8 @@ def _on_elements(t: Trace, name: str, *numbers: Value) -> Value:
         and required_type(numbers[0]).dtype.kind in "fc"
     ):
         return apply_ufunc(t, np.sqrt, numbers[:1])  # unlike a scalar's power, which takes -inf for inf
+    if name == "pow" and type(numbers[1]) is int and numbers[1] == 2 and required_type(numbers[0]).dtype.kind == "b":
+        return apply_ufunc(t, np.square, numbers[:1])
     return operate(t, name, *numbers)
 
 

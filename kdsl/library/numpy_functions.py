@@ -1,4 +1,4 @@
-"""NumPy's element-wise functions that are not ufuncs, on scalars."""
+"""NumPy's element-wise functions that are not ufuncs."""
 
 import math
 import operator
@@ -28,6 +28,8 @@ def _clip(a: Number, a_min: Number = None, a_max: Number = None, *, min: Number 
         limits = np.iinfo(type(x))
         low = limits.min if type(low) is int and low < limits.min else low
         high = limits.max if type(high) is int and limits.bits < 64 and high > limits.max else high
+    if x.dtype.kind == "V" and low is not None and high is not None:
+        x = np.float32(x)  # `clip` has no loop for bfloat16
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 

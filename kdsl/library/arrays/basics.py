@@ -111,6 +111,16 @@ def inexact(dtype: Value) -> Value:
     return np.dtype(float) if dtype.kind in "biu" else dtype
 
 
+def numpy_float(dtype: Value) -> Value:
+    """As `inexact`, for the functions to which bfloat16 is no float."""
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+def loop_type(ufunc: Value, dtype: Value) -> Value:
+    """What a ufunc gives for two operands of that dtype."""
+    return at_compile_time(np.ufunc.resolve_dtypes, ufunc, (dtype, dtype, None))[-1]
+
+
 def widened(dtype: Value) -> Value:
     """16-bit floats accumulate in float32."""
     return np.dtype(np.float32) if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype

@@ -4,7 +4,17 @@ import numpy as np
 
 from kdsl.language.arrays import allocate, at, elementwise, same
 from kdsl.language.primitives import complex_of, rarely, require
-from kdsl.library.arrays.basics import along, axes_of, axis_of, clamped, inexact, leading_count, replaced, require_equal
+from kdsl.library.arrays.basics import (
+    along,
+    axes_of,
+    axis_of,
+    clamped,
+    inexact,
+    leading_count,
+    numpy_float,
+    replaced,
+    require_equal,
+)
 from kdsl.library.arrays.grids import on_axis
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
@@ -57,7 +67,7 @@ def _one_sided(*given: Value) -> Value:
 def gradient(f: Value, *varargs: Value, axis: Axis = None, edge_order: Known = 1) -> Value:
     f = np.asarray(f)
     require(f.dtype != bool, "TypeError: `gradient` cannot subtract bools")
-    f, axes = f.astype(inexact(f.dtype), copy=False), axes_of(axis, f.ndim)
+    f, axes = f.astype(numpy_float(f.dtype), copy=False), axes_of(axis, f.ndim)
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 and not (varargs and np.ndim(varargs[0])) else 1)
     require(len(spacings) == len(axes), "TypeError: `gradient` takes one spacing, or one for each axis")
     if edge_order not in (1, 2):

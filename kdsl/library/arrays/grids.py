@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -83,6 +84,27 @@ def logspace(
 ) -> Value:
     require(np.ndim(base) == 0, "`logspace` in a kernel takes one base.")
     return np.asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+def _window(count: Value, height: Callable[[Value], Value]) -> Value:
+    """`height` takes an angle from -π to π."""
+    step = math.pi / (count - 1.0)
+    return compute(max(count, 0), lambda i: height((2 * i + 1 - count) * step) if count > 1 else 1.0, float)
+
+
+@implements(np.hanning)
+def hanning(M: Value) -> Value:
+    return _window(M, lambda angle: 0.5 + 0.5 * math.cos(angle))
+
+
+@implements(np.hamming)
+def hamming(M: Value) -> Value:
+    return _window(M, lambda angle: 0.54 + 0.46 * math.cos(angle))
+
+
+@implements(np.blackman)
+def blackman(M: Value) -> Value:
+    return _window(M, lambda angle: 0.42 + 0.5 * math.cos(angle) + 0.08 * math.cos(2 * angle))
 
 
 def on_axis(a: Value, axis: int, ndim: int) -> Value:

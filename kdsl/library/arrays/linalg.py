@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 
 from kdsl.language.arrays import at, each, put, usually
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import axes_of, inexact, require_equal, squared_size
+from kdsl.library.arrays.basics import axes_of, numpy_float, require_equal, squared_size
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
 _SignAndSize = type(np.linalg.slogdet(np.eye(0)))
@@ -17,11 +17,11 @@ _SignAndSize = type(np.linalg.slogdet(np.eye(0)))
 @implements(np.linalg.norm)
 def norm(x: Value, ord: Value = None, axis: Axis = None, keepdims: Known = False) -> Value:
     x = np.asarray(x)
-    x, axes = x.astype(inexact(x.dtype), copy=False), axes_of(axis, x.ndim)
+    x, axes = x.astype(numpy_float(x.dtype), copy=False), axes_of(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("Improper number of dimensions to norm.")
     if ord is None or (ord == "fro" and len(axes) == 2):
-        return np.sqrt(np.sum(squared_size(x), axis, keepdims=keepdims))
+        return _vector_norm(x, 2, axis, keepdims)
     if len(axes) == 1:
         if isinstance(ord, str):
             raise ValueError("Invalid norm order for vectors")
@@ -31,9 +31,20 @@ def norm(x: Value, ord: Value = None, axis: Axis = None, keepdims: Known = False
     return sums.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sums.min(axes, keepdims=keepdims)
 
 
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Value, /, *, axis: Axis = None, keepdims: Known = False, ord: Value = 2) -> Value:
+    x = np.asarray(x)
+    return _vector_norm(x.astype(numpy_float(x.dtype), copy=False), ord, axis, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Value, /, *, keepdims: Known = False, ord: Known = "fro") -> Value:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
 def _vector_norm(x: Value, ord: Value, axis: Value, keepdims: Known) -> Value:
     if ord == 2:
-        return norm(x, None, axis, keepdims)
+        return np.sqrt(np.sum(squared_size(x), axis, keepdims=keepdims))
     sizes = abs(x)
     if ord == math.inf:
         return sizes.max(axis, keepdims=keepdims, initial=0)
@@ -54,8 +65,8 @@ def _squares(a: Value) -> Value:
 
 def _types(*arrays: Value) -> Value:
     """That of the result, and that of the work, which NumPy does in double precision."""
-    dtypes = [inexact(array.dtype) for array in arrays]
-    require(min([dtype.itemsize for dtype in dtypes]) > 2, "TypeError: `linalg` does not take 16-bit floats")
+    dtypes = [numpy_float(array.dtype) for array in arrays]
+    require(min([dtype.itemsize for dtype in dtypes]) > 2, "TypeError: `linalg` does not take float16")
     return np.result_type(*dtypes), np.result_type(*dtypes, float)
 
 

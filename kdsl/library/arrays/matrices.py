@@ -53,6 +53,22 @@ def triu_indices(n: Value, k: Value = 0, m: Value = None) -> Value:
     return np.nonzero(~tri(n, m, k - 1, bool))
 
 
+def _columns(arr: Value) -> Value:
+    if arr.ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return arr.shape[1]
+
+
+@implements(np.tril_indices_from)
+def tril_indices_from(arr: Value, k: Value = 0) -> Value:
+    return tril_indices(len(arr), k, _columns(arr))
+
+
+@implements(np.triu_indices_from)
+def triu_indices_from(arr: Value, k: Value = 0) -> Value:
+    return triu_indices(len(arr), k, _columns(arr))
+
+
 @implements(np.diag_indices)
 def diag_indices(n: Value, ndim: Known = 2) -> Value:
     return (np.arange(n),) * ndim

@@ -7,7 +7,17 @@ import numpy as np
 from kdsl.language.arrays import compute, elementwise
 from kdsl.language.primitives import require
 from kdsl.library import numpy_functions
-from kdsl.library.arrays.basics import SEQUENCES, along, as_indices, as_tuple, axis_of, flat_index, into, replaced
+from kdsl.library.arrays.basics import (
+    SEQUENCES,
+    along,
+    as_indices,
+    as_tuple,
+    axis_of,
+    flat_index,
+    into,
+    replaced,
+    scalar_if_0d,
+)
 from kdsl.library.arrays.grids import on_axis
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 from kdsl.library.arrays.reshaping import flat
@@ -132,6 +142,14 @@ def putmask(a: Value, /, mask: Value, values: Value) -> None:
         raise ValueError("putmask: mask and data must be the same size")
     if np.size(values) > 0:
         copyto(a, np.resize(np.asarray(values, a.dtype), a.shape), where=np.reshape(mask, a.shape))
+
+
+@implements(np.choose, method="choose")
+def choose(a: Value, choices: Value) -> Value:
+    a, options = _in_mode(a, 0, "raise"), list(choices)
+    if np.any((a < 0) | (a >= len(options))):
+        raise ValueError("invalid entry in choice array")
+    return scalar_if_0d(select([a == k for k in range(len(options))], options, options[0]))
 
 
 @implements(np.compress)

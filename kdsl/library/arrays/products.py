@@ -4,7 +4,7 @@ import numpy as np
 
 from kdsl.language.arrays import at, compute, fold, rounded, stretch, usually
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import axes_of, axis_of, into, require_equal, scalar_if_0d, widened
+from kdsl.library.arrays.basics import axes_of, axis_of, into, loop_type, require_equal, scalar_if_0d, widened
 from kdsl.library.arrays.contractions import contracted, multiplied
 from kdsl.library.arrays.registry import Known, Value, implements
 from kdsl.library.arrays.reshaping import flat
@@ -12,14 +12,14 @@ from kdsl.library.arrays.shapes import with_rank
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(a: Value, b: Value, /, out: Value = None, *, dtype: Value = None) -> Value:
-    a, b = np.asarray(a), np.asarray(b)
+def matmul(x1: Value, x2: Value, /, out: Value = None, *, dtype: Value = None) -> Value:
+    a, b = np.asarray(x1), np.asarray(x2)
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: Input operand does not have enough dimensions")
     depth = b.shape[-min(b.ndim, 2)]
     if not usually(a.shape[-1] == depth):
         raise ValueError(f"matmul: the operands' core dimensions differ: {a.shape[-1]} and {depth}")
-    dtype = np.result_type(a, b) if dtype is None else np.dtype(dtype)
+    dtype = loop_type(np.matmul, np.result_type(a, b)) if dtype is None else np.dtype(dtype)
     for source, target in [(a.dtype, dtype), (b.dtype, dtype), (dtype, dtype if out is None else out.dtype)]:
         require(np.can_cast(source, target, "same_kind"), "TypeError: `matmul` cannot cast to a dtype of a lower kind")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -46,7 +46,7 @@ def dot(a: Value, b: Value, out: Value = None) -> Value:
         raise ValueError("output array is not acceptable: it must have the result's dtype")
     if not (a.ndim and b.ndim):
         return into(out, a * b)
-    return matmul(a, b, out) if b.ndim <= 2 else into(out, tensordot(a, b, (-1, -2)))
+    return matmul(a, b, out, dtype=np.result_type(a, b)) if b.ndim <= 2 else into(out, tensordot(a, b, (-1, -2)))
 
 
 @implements(np.inner)
@@ -57,13 +57,24 @@ def inner(a: Value, b: Value, /) -> Value:
 
 @implements(np.vdot)
 def vdot(a: Value, b: Value, /) -> Value:
-    return matmul(flat(a).conj(), flat(b))
+    return dot(flat(a).conj(), flat(b))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Value, x2: Value, /, *, axis: Known = -1) -> Value:
     a, b = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
     return matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0][()]
+
+
+@implements(getattr(np, "matvec", None))
+def matvec(x1: Value, x2: Value, /) -> Value:
+    require(np.ndim(x1) > 1 and np.ndim(x2) > 0, "`matvec` takes matrices and vectors.")
+    return matmul(x1, x2) if np.ndim(x2) == 1 else matmul(x1, np.asarray(x2)[..., None])[..., 0]
+
+
+@implements(getattr(np, "vecmat", None))
+def vecmat(x1: Value, x2: Value, /) -> Value:
+    return matvec(np.matrix_transpose(x2), np.asarray(x1).conj())
 
 
 @implements(np.outer)

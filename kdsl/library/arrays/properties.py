@@ -6,6 +6,7 @@ from kdsl.language.arrays import at, at_compile_time, strided, strides_of, usual
 from kdsl.language.primitives import require
 from kdsl.library.arrays.basics import SEQUENCES, axis_of
 from kdsl.library.arrays.registry import Known, Value, implements
+from kdsl.library.arrays.reshaping import is_c_contiguous
 
 
 @implements(np.result_type)
@@ -33,6 +34,26 @@ def size(a: Value, axis: Known = None) -> Value:
 @implements(property="nbytes")
 def nbytes(a: Value) -> Value:
     return a.size * a.itemsize
+
+
+@implements(property="strides")
+def strides_in_bytes(a: Value) -> Value:
+    return tuple([stride * a.itemsize for stride in strides_of(a)])
+
+
+@implements(np.lib.stride_tricks.as_strided)
+def as_strided(x: Value, shape: Value, strides: Value, *, writeable: Value = True) -> Value:
+    """The result is read-only, since its elements may overlap."""
+    shape, strides = [int(extent) for extent in shape], [int(stride) for stride in strides]
+    if not is_c_contiguous(x):
+        raise ValueError("as_strided in a kernel takes a C-contiguous array")
+    reaches = [float(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]  # floats do not wrap
+    if min([1, *shape]) > 0 and (min([0.0, *reaches]) < 0 or sum(reaches) >= x.nbytes):
+        raise ValueError("as_strided in a kernel cannot reach outside its array")
+    if sum([stride % x.itemsize for stride in strides]):
+        raise ValueError("a view in a kernel needs strides that are multiples of its element size")
+    shape = np.broadcast_shapes(shape)  # which checks the extents
+    return np.broadcast_to(strided(x, shape, [stride // x.itemsize for stride in strides]), shape)
 
 
 @implements(np.isscalar)

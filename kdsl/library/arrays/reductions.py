@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdsl.language.arrays import at, at_compile_time, compute, fold, selection_of, stored
+from kdsl.language.arrays import at, compute, fold, selection_of, stored
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import axes_last, axes_of, axis_of, flat_index, into, is_exact, widened
+from kdsl.library.arrays.basics import axes_last, axes_of, axis_of, flat_index, into, is_exact, loop_type, widened
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 
 Combine = Callable[[Value, Value], Value]
@@ -79,12 +79,8 @@ def total_type(ufunc: Value, source: Value, dtype: Value, out: Value = None) -> 
     if dtype is None and out is None and ufunc in (np.add, np.multiply) and is_exact(source):
         return np.dtype(np.uint64 if source.kind == "u" else np.int64)
     if dtype is None:
-        return at_compile_time(_result_of, ufunc, source if out is None else np.result_type(source, out))
+        return loop_type(ufunc, source if out is None else np.result_type(source, out))
     return np.dtype(dtype)
-
-
-def _result_of(ufunc: np.ufunc, dtype: Value) -> Value:
-    return ufunc.resolve_dtypes((dtype, dtype, None))[-1]
 
 
 def identity_of(ufunc: Value, dtype: Value) -> Value:

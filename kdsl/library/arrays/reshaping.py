@@ -97,14 +97,16 @@ def _reshape_method(a: Value, *shape: Value, order: str = "C") -> Value:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
-def _contiguous(a: Value) -> Value:
-    """`a` itself if NumPy calls it C-contiguous, and else a copy."""
-    if _is_contiguous(a):
-        return a
+def is_c_contiguous(a: Value) -> Value:
+    """As NumPy's flag, to which the strides of axes with one element do not matter."""
     contiguous = True
     for extent, stride, wanted in list(zip(a.shape, strides_of(a), _c_strides(a.shape), strict=True)):
         contiguous = contiguous & ((extent == 1) | (stride == wanted))
-    return a if contiguous | (a.size == 0) else a.copy()
+    return contiguous | (a.size == 0)
+
+
+def _contiguous(a: Value) -> Value:
+    return a if _is_contiguous(a) or is_c_contiguous(a) else a.copy()
 
 
 @implements(np.ascontiguousarray)
@@ -134,4 +136,4 @@ def flatten(a: Value, order: str = "C") -> Value:
 def flat(a: Value) -> Value:
     """The elements in one axis, only to be read."""
     a = np.asarray(a)
-    return a if a.ndim == 1 else reshape(a, -1)
+    return a if a.ndim == 1 else strided(a if _is_contiguous(a) else a.copy(), (a.size,), (1,))

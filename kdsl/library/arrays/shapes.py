@@ -189,3 +189,8 @@ def vsplit(ary: Value, indices_or_sections: Value) -> Value:
 @implements(np.hsplit)
 def hsplit(ary: Value, indices_or_sections: Value) -> Value:
     return split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@implements(np.dsplit)
+def dsplit(ary: Value, indices_or_sections: Value) -> Value:
+    return split(ary, indices_or_sections, 2)

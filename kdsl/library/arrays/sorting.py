@@ -4,7 +4,7 @@ import numpy as np
 
 from kdsl.language.arrays import allocate, at, compute, each, elementwise, put
 from kdsl.language.primitives import require
-from kdsl.library.arrays.basics import axes_last, axis_of, is_exact, leading_count
+from kdsl.library.arrays.basics import axes_last, axis_of, is_exact, leading_count, require_equal
 from kdsl.library.arrays.registry import Axis, Known, Value, implements
 from kdsl.library.arrays.reshaping import flat
 
@@ -78,6 +78,16 @@ def argsort(a: Value, axis: Axis = -1, kind: Value = None, *, stable: Value = No
     return by_rows(np.atleast_1d(a), axis, lambda rows: sorted_with_order(rows)[1])
 
 
+@implements(np.lexsort)
+def lexsort(keys: Value) -> Value:
+    keys = keys if isinstance(keys, np.ndarray) else [np.asarray(key) for key in keys]
+    order = argsort(keys[0])
+    for key in keys[1:]:
+        require_equal(key.shape, order.shape, "all keys need to be the same shape")
+        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, -1)), -1)
+    return order
+
+
 @implements(np.searchsorted, method="searchsorted")
 def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value = None) -> Value:
     a, v = np.asarray(a), np.asarray(v)
@@ -132,3 +142,20 @@ def isin(element: Value, test_elements: Value, assume_unique: Value = False, inv
         return (at(places, *i) < len(known) and at(known, at(places, *i)) == at(element, *i)) != bool(invert)
 
     return compute(element.shape, is_found, bool)
+
+
+@implements(np.union1d)
+def union1d(ar1: Value, ar2: Value) -> Value:
+    return unique(np.concatenate((ar1, ar2), None))
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Value, ar2: Value) -> Value:
+    values = unique(np.asarray(ar1).astype(np.result_type(np.asarray(ar1), np.asarray(ar2))))
+    return values[isin(values, ar2)]
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Value, ar2: Value) -> Value:
+    values = unique(ar1)
+    return values[isin(values, ar2, invert=True)]
