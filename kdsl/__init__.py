@@ -7,7 +7,7 @@ from kdsl.interface.signature import Static, spec
 from kdsl.kernel import Kernel, from_ir, kernel, parse
 from kdsl.language.arrays import compute
 from kdsl.language.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
-from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError
+from kdsl.language.errors import CompileError, KernelWarning, RaceError, RewriteError, ScheduleError
 from kdsl.language.loops import blocks, parallel, shared, threads
 from kdsl.language.marks import constant, primitive
 from kdsl.library.arrays.reductions import reduce
@@ -19,6 +19,7 @@ __all__ = [
     "KernelWarning",
     "RaceError",
     "RewriteError",
+    "ScheduleError",
     "Static",
     "atomic_add",
     "atomic_cas",

@@ -33,6 +33,7 @@ _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 class _Keywords(TypedDict, total=False):
     target: Target | None
     rewrites: Iterable[object]
+    schedule: Callable[[Any], object] | None
     strict: bool
     checks: bool
     optimise: bool
@@ -152,7 +153,7 @@ def forget_all_traces() -> None:
 def _program(function: FunctionType, options: Options, signature: Signature) -> Program:
     rewrites = {id(each): each for each in (*options.rewrites, *registered_rewrites())}
     options = options.changed({"rewrites": rewrites.values()})
-    edits = Edits(options.rewrites)
+    edits = Edits([*options.rewrites, *filter(None, [options.schedule])])
 
     def trace() -> "TracedProgram":
         from kdsl.compiler.program import TracedProgram
@@ -174,6 +175,7 @@ def kernel(function: Any = None, /, **options: Unpack[_Keywords]) -> Any:
 
     target:   "cpu", "cuda" or "sim"; by default it follows the arguments.
     rewrites: rules, `@kdsl.rewrite` functions, and xDSL's patterns and passes.
+    schedule: a function that moves the loops by hand, as docs/schedules.md describes.
     strict:   keep floating-point operations in their order, and unfused.
     checks:   False removes the checks of indices, divisions and conversions.
     optimise: False compiles the code as it is written, on one thread, to tell a fault of the optimiser from others.

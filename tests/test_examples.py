@@ -25,12 +25,19 @@ def test_the_demo_agrees_with_numpy_and_draws(tmp_path, capsys):
     assert "simd." in capsys.readouterr().out
 
 
+def test_each_stage_of_the_scheduled_product_is_right(capsys):
+    runpy.run_path(str(ROOT / "examples" / "scheduled_matmul.py"))["main"](275, 1)  # which compares them with NumPy
+    assert capsys.readouterr().out.count("%") == 6
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_benchmark_kernels_are_right(target):
     subprocess.run([sys.executable, ROOT / "benchmarks" / "race.py", "--check", target], check=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/language.md", "docs/arrays.md", "docs/inspecting.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/language.md", "docs/arrays.md", "docs/inspecting.md", "docs/schedules.md"]
+)
 def test_the_code_blocks_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -25,7 +25,7 @@ def double(n):
         ({"nogil": True}, "always releases the GIL"),
         ({"boundscheck": False}, "checks=False"),
         ({"error_model": "numpy"}, "inf and NaN"),
-        ({"schedule": print}, "not supported yet"),
+        ({"schedule": "i"}, "schedule is a function"),
         ({"strcit": True}, "no option 'strcit'.*strict"),
         ({"checks": "no"}, "checks is True or False"),
         ({"rewrites": DeadCodeEliminationPass()}, "rewrites is a list"),

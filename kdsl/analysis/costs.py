@@ -93,6 +93,8 @@ class Costs:
             return width * (_ATOMIC + 2)
         if isinstance(op, Access) and not lanes.is_uniform(*op.operands):
             return self._access(op, lanes, width)
+        if isinstance(op, kd.PrefetchOp):
+            return _SIMPLE * (1 if all(lanes.stride(index) in (-1, 0, 1) for index in op.indices) else width)
         values = [*op.operands, *op.results]
         if op.regions or all(lanes.stride(value) is not None for value in op.results or op.operands):
             return op_cost(op)

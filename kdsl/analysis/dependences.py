@@ -1,6 +1,7 @@
 """Whether different iterations of a loop can touch the same element, one of them to write it."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,6 +16,10 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import is_arithmetic
 from kdsl.dialects.structure import Access, Loop, counter, defined_in, enclosing, loop_counted_by
+
+type Span = tuple[float, float]
+"""The least and the greatest number of iterations, which may be infinite."""
+ANY_DISTANCE = -math.inf, math.inf
 
 
 class Certainty(IntEnum):
@@ -32,10 +37,16 @@ class Conflict:
 
 
 class Dependences:
-    def __init__(self, loop: Loop, prover: Prover, aliasing: Aliasing, *, as_written: bool = False) -> None:
-        """`as_written` reads indices as the source has them, as if none were negative or out of range."""
+    def __init__(
+        self, loop: Loop, prover: Prover, aliasing: Aliasing, *, as_written: bool = False, within: Loop | None = None
+    ) -> None:
+        """`as_written` reads indices as the source has them, as if none were negative or out of range.
+
+        Iterations are compared within one run of `loop`, or of the loop `within`, which lies around it.
+        """
         self._loop, self._prover, self._aliasing, self._as_written = loop, prover, aliasing, as_written
-        self._counter, self._inside = counter(loop), defined_in(loop)
+        self._counter, self._inside = counter(loop), defined_in(within or loop)
+        self._spans: dict[tuple[Polynomial, Polynomial], Span | None] = {}
         self._data: dict[SSAValue, bool] = {}
 
     def conflicts(self) -> Iterator[Conflict]:
@@ -48,6 +59,33 @@ class Dependences:
                 continue
             for others in (found for key, found in by_array.items() if self._aliasing.may_overlap(array, key)):
                 yield from self._between(writes, others)
+
+    def distance(self, first: Access, second: Access) -> Span | None:
+        """How many iterations after `first` `second` may touch the same element. None if it never does."""
+        x, y, aliasing = first.array, second.array, self._aliasing
+        varies = x in self._inside or y in self._inside
+        if not (aliasing.may_overlap(x, y) or (varies and aliasing.roots(x) & aliasing.roots(y))):
+            return None
+        if varies and aliasing.roots(x) | aliasing.roots(y) <= defined_in(self._loop):  # each iteration has its own
+            return 0, 0
+        if varies or x is not y or not aliasing.is_plain(x):
+            return ANY_DISTANCE
+        low, high = ANY_DISTANCE
+        for axis in zip(map(self._form, first.indices), map(self._form, second.indices), strict=True):
+            if axis not in self._spans:
+                self._spans[axis] = self._span(*axis)
+            if (span := self._spans[axis]) is None:
+                return None
+            low, high = max(low, span[0]), min(high, span[1])
+        return (low, high) if low <= high else None
+
+    def _span(self, first: Polynomial, second: Polynomial) -> Span | None:
+        ours, gap = first.split(self._counter), (first - second).constant
+        if ours and gap is not None and (step := ours[0].constant) and all(map(self._is_invariant, ours[1])):
+            return None if gap % step else (gap // step, gap // step)
+        if self._exceeds(first, second, 1) or self._exceeds(second, first, 1):
+            return None
+        return (0, 0) if self._separates(first, second) else ANY_DISTANCE
 
     def _between(self, writes: list[kd.Write], others: list[Access]) -> Iterator[Conflict]:
         same_array = writes[0].array is others[0].array

@@ -14,6 +14,7 @@ from kdsl.dialects.types import array_type
 
 @dataclass
 class Verdict:
+    array: SSAValue
     is_safe: bool  # to run in parallel, given the promise and once `updates` are `kd.update` ops
     race: Conflict | None = None  # one that the indices alone show
     updates: dict[kd.StoreOp, ElementUpdate] = field(default_factory=dict)
@@ -39,7 +40,7 @@ def judge_arrays(loop: Loop, dependences: Dependences) -> list[Verdict]:
 
 def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     if any(conflict.certainty is Certainty.OVERLAP for conflict in conflicts):
-        return Verdict(is_safe=False)
+        return Verdict(array, is_safe=False)
     accesses = [access for access in accesses_in(loop) if access.array is array]
     if any(isinstance(conflict.write, kd.Atomic) for conflict in conflicts):
         return _judge_atomics(conflicts)
@@ -48,22 +49,24 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     if len(accesses) == 2 * len(updates) + len(formed):
         reductions = {update.reduction for update in updates.values()} | {Reduction(op.combiner.data) for op in formed}
         alone = array not in defined_in(loop) and all(conflict.other.array is array for conflict in conflicts)
-        return Verdict(alone and len(reductions) == 1, None, updates, reductions)
+        return Verdict(array, alone and len(reductions) == 1, None, updates, reductions)
     worst = max(conflicts, key=lambda conflict: conflict.certainty)
     # Exchanges between neighbours, as in a tree or a sorting network, are what `threads` loops are written for.
     self_conflicts = (conflict.write for conflict in conflicts if conflict.write is conflict.other)
     if is_placed(loop) and worst.certainty is not Certainty.CERTAIN and not formed:
         if not any(_accumulates(write, accesses) for write in self_conflicts):
-            return Verdict(is_safe=True)
+            return Verdict(array, is_safe=True)
     if only_accumulates(accesses):  # but not in a form whose parts could be reordered
-        return Verdict(is_safe=False)
+        return Verdict(array, is_safe=False)
     # To read and then write an element that another iteration may share is a race too common to take on trust.
     read = {tuple(op.indices) for op in accesses if isinstance(op, kd.LoadOp)}
     rewrites = bool(formed) or any(
         tuple(conflict.write.indices) in read for conflict in conflicts if conflict.write is conflict.other
     )
     return Verdict(
-        worst.certainty is Certainty.UNKNOWN and not rewrites, worst if worst.certainty is Certainty.CERTAIN else None
+        array,
+        worst.certainty is Certainty.UNKNOWN and not rewrites,
+        worst if worst.certainty is Certainty.CERTAIN else None,
     )
 
 
@@ -76,7 +79,7 @@ def _judge_atomics(conflicts: list[Conflict]) -> Verdict:
     """Atomics never race with each other, nor with a read. Beside a plain write they run in order."""
     others = dict.fromkeys(op for each in conflicts for op in (each.write, each.other) if not isinstance(op, kd.Atomic))
     watchers = [op for op in others if isinstance(op, kd.LoadOp)]
-    return Verdict(len(watchers) == len(others), watchers=watchers)
+    return Verdict(conflicts[0].write.array, len(watchers) == len(others), watchers=watchers)
 
 
 def updated_together(dependences: Dependences) -> list[SSAValue]:

@@ -81,7 +81,7 @@ class Edits:
             return list(value.values() if isinstance(value, dict) else value)
         if isinstance(value, type):
             return [] if is_library(value.__module__) else self._look_into_class(value)
-        names = vars(value) if kind.__dictoffset__ else None
+        names = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(names, dict) and not (isinstance(value, ModuleType) and is_library(value.__name__)):
             self._namespaces.append(names)
         return [kind]

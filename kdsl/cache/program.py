@@ -88,7 +88,7 @@ class CachedProgram:
         return survey
 
     def _finish(self, survey: Survey, captured: Sequence[object]) -> str:
-        add_untraced_reads(survey, captured, has_rewrites=bool(self._options.rewrites))
+        add_untraced_reads(survey, captured, has_rewrites=bool(self._options.rewrites or self._options.schedule))
         return store.key_of(survey.fingerprint(), [survey.find(array) for array in captured])
 
     def _look_up(self) -> Outline | None:
@@ -118,7 +118,7 @@ class CachedProgram:
     def _state_of_rewrites(self) -> str | None:
         with _unless_unsurveyable:
             survey = Survey()
-            survey.add(self._options.rewrites)
+            survey.add((self._options.rewrites, self._options.schedule))
             return self._finish(survey, ())
         return None
 

@@ -25,10 +25,11 @@ from kdsl.interface.program import Axis, Binary, FixedRead, Layout, Target, Tier
 from kdsl.interface.rewrites import LEVELS
 from kdsl.interface.signature import ArraySpec, Signature
 from kdsl.lowering import pipeline
-from kdsl.lowering.versions import Request, written_positions
+from kdsl.lowering.versions import Request, check_schedule, written_positions
 from kdsl.native.machine import gpu_machine, host_machine
 from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.driver import Rewriting
+from kdsl.rewrites.schedules.record import name_loops
 from kdsl.rewrites.simplify import prune
 from kdsl.rewrites.user.firings import Firing
 from kdsl.runtime.arguments import accept_captured
@@ -38,7 +39,7 @@ class TracedProgram:
     """Implements `Program`."""
 
     def __init__(self, function: FunctionType, options: Options, signature: Signature, edits: Edits) -> None:
-        self._edits = edits
+        self._edits, self._schedule = edits, options.schedule
         with deep_recursion(), edits.running():
             self.rewriting = rewriting = Rewriting(options.rewrites)
             traced = trace_kernel(
@@ -60,7 +61,12 @@ class TracedProgram:
         self.result, self.exceptions = traced.result, traced.exceptions
 
     def lower_traced(self) -> ModuleOp:
-        return self._lowered(self.traced, "loops", pipeline.to_loops)
+        loops = self._lowered(self.traced, "loops", pipeline.to_loops)
+        if self._schedule:
+            name_loops(kernel_of(loops))
+            with deep_recursion():
+                self._schedule = check_schedule(loops, self._caught_up(loops, "loops"), self._schedule)
+        return loops
 
     @property
     def fired(self) -> list[Firing]:

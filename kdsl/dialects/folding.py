@@ -66,6 +66,8 @@ def _fold_integers(b: "Builder", opcode: str, x: SSAValue, y: SSAValue, type: At
     if right is None:
         if left is not None and opcode in _COMMUTATIVE:
             return b.op(opcode, y, x)
+        if opcode == "addi" and (difference := definition(y))[0] == "subi" and difference[1][1] is x:
+            return difference[1][0]
         if x is y and opcode in _IDEMPOTENT:
             return x
         if x is y and (opcode == "subi" or opcode in _ON_SIGNED.keys() & INT_COMPARISONS):

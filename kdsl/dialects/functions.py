@@ -24,6 +24,10 @@ DISJOINT = "kd.disjoint"
 """An attribute of a function whose written arrays overlap neither themselves nor its other arrays."""
 PYTHON = "kd.python"
 """An attribute of a kernel: how Python calls it, as `kdsl.interface.spelling` has it."""
+SCHEDULE = "kd.schedule"
+"""An attribute of a function: the steps of its user's schedule, each a name and arguments."""
+UNSCHEDULED = "kd.unscheduled"
+"""An attribute of a version that cannot follow the schedule, which says why."""
 _NAMES, _DTYPES, _RESULT_DTYPES = "kd.names", "kd.dtypes", "kd.result_dtypes"
 
 

@@ -36,5 +36,9 @@ def refusal(op: Operation, message: str) -> CompileError:
 
 def suggest_name(value: SSAValue, name: str | None) -> None:
     if name and not value.name_hint:
-        # The printer tells equal hints apart with `_1`, `_2`, ..., so no hint may end that way.
-        value.name_hint = re.sub(r"_(?=[\d_]*\d$)", "", identifier(name))
+        value.name_hint = hint_for(name)
+
+
+def hint_for(name: str) -> str:
+    # The printer tells equal hints apart with `_1`, `_2`, ..., so no hint may end that way.
+    return re.sub(r"_(?=[\d_]*\d$)", "", identifier(name))

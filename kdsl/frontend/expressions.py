@@ -118,9 +118,9 @@ class Expressions:
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(name):
-                if isinstance(value, Scalar) and not self.t.in_library:
+                if isinstance(value, Scalar) and not self.frame.is_library:
                     suggest_name(value.value, name)
-                elif type(value) is Array and value.view is None and not self.t.in_library:
+                elif type(value) is Array and value.view is None and not self.frame.is_library:
                     suggest_name(value.base, name)
                 self.frame.variables[name] = value
             case ast.Subscript(container, key):

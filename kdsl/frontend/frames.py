@@ -22,7 +22,7 @@ class Frame:
         self.t, self.function, self.names, self.parent = t, function, names, parent
         self.variables: Variables = {}
         self._callers = t.positions
-        self._is_library = function.__globals__.get("__name__", "").startswith(("kdsl.library", "kdsl.random"))
+        self.is_library = function.__globals__.get("__name__", "").startswith(("kdsl.library", "kdsl.random"))
 
     def nested(self, names: set[str]) -> "Frame":
         """The scope of a comprehension, which is no call of its own."""
@@ -32,8 +32,8 @@ class Frame:
 
     def move_to(self, node: ast.stmt | ast.expr) -> None:
         """Errors and ops belong to `node` from here on. In the library, they stay with the user's call."""
-        self.t.in_library = self._is_library
-        if not self._is_library:
+        self.t.in_library = self.is_library
+        if not self.is_library:
             self.t.move_to((*self._callers, position_of(self.function.__code__.co_filename, node)))
 
     def mangled(self, attribute: str) -> str:

@@ -96,7 +96,7 @@ class LoopTracer:
 
         if stream.unrolled:
             return unroll(stream)
-        name = next(iter(_names(node.target)), None)
+        name = next(iter(self._counter_names(node)), None)
         loop = partial(self._counted_while if self._leaves else self._counted, iteration=iteration, name=name)
         if isinstance(stream.lower, Scalar) or isinstance(stream.upper, Scalar):
             return loop(stream)
@@ -118,6 +118,10 @@ class LoopTracer:
             self._t.move_to(positions)
             return need
         return None
+
+    def _counter_names(self, node: ast.For) -> list[str]:
+        """A schedule finds loops by these, so the library's have none."""
+        return [] if self._frame.is_library else _names(node.target)
 
     def _counted(self, stream: Stream, iteration: Callable[[Value], None], name: str | None) -> None:
         t = self._t
@@ -167,7 +171,7 @@ class LoopTracer:
         forget(self._frame, private, "private to an iteration of a parallel loop")
 
     def _nest(self, node: ast.For, axes: Sequence[Stream], combine: Callable[[list[Value]], Value]) -> None:
-        targets = _names(node.target)
+        targets = self._counter_names(node)
 
         def nest(items: list[Value]) -> None:
             if len(items) == len(axes):

@@ -1,7 +1,7 @@
 """What a user can choose about a kernel."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -34,6 +34,7 @@ def check_target(target: object) -> None:
 class Options:
     target: Target | None = None
     rewrites: tuple[object, ...] = ()
+    schedule: Callable[[Any], object] | None = None
     strict: bool = False
     checks: bool = True
     optimise: bool = True
@@ -42,14 +43,13 @@ class Options:
     def __post_init__(self) -> None:
         check_target(self.target)
         object.__setattr__(self, "rewrites", _checked_rewrites(self.rewrites))
+        if self.schedule is not None and not callable(self.schedule):
+            raise TypeError(f"schedule is a function that takes the loops, as in `def plan(s)`; not {self.schedule!r}")
         for name in ("strict", "checks", "optimise", "cache"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} is True or False, not {getattr(self, name)!r}")
 
     def changed(self, changes: Mapping[str, Any]) -> "Options":
-        changes = dict(changes)
-        if changes.pop("schedule", None) is not None:
-            raise TypeError("`schedule=` is not supported yet. Leave it out, and kdsl schedules the loops itself.")
         for name in changes:
             if name not in vars(self):
                 advice = _INSTEAD_OF_NUMBAS.get(name, f"It has {', '.join(vars(self))}.")

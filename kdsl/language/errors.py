@@ -41,5 +41,9 @@ class KernelWarning(UserWarning):
     """A kernel means what the Python means, but that is probably not what was meant."""
 
 
+class ScheduleError(CompileError):
+    """A step of a schedule could change what the kernel means, or names something that is not there."""
+
+
 class RewriteError(CompileError):
     """A user's rewrite raised, never settled or left invalid IR."""

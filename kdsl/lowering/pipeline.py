@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
-from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
+from kdsl.dialects.functions import SCHEDULE, STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
 from kdsl.lowering.allocations import insert_frees, place_allocations
@@ -36,6 +36,7 @@ from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
 from kdsl.rewrites.polls import insert_polls
+from kdsl.rewrites.schedules.record import follow_schedule
 from kdsl.rewrites.simplify import forward_stores, prune, simplify
 from kdsl.rewrites.sums import sum_in_runs
 
@@ -86,6 +87,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     """Takes one version, from which every check that can be proved is gone."""
     on_cpu = isinstance(processor, Processor)
     prover = prover.renamed(simplify(version))  # indices that were checked apart are now the same value
+    if SCHEDULE in version.attributes:
+        prover = follow_schedule(version, prover, on_gpu=not on_cpu)
     if any(kd.INDEPENDENT in op.attributes for op in version.walk()):
         prover = _arrange_nests(version, prover, processor)
     hoist_invariants(version, prover, from_parallel=on_cpu)  # on a GPU it would break up the nest

@@ -1,5 +1,6 @@
 """From `loops` to `scheduled`: the kernel becomes guarded calls of versions of itself, each scheduled on its own."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,16 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.functions import DISJOINT, REORDERS_ERRORS, STRICT, UNCHECKED, UNOPTIMISED, function_of, kernel_of
+from kdsl.dialects.functions import (
+    DISJOINT,
+    REORDERS_ERRORS,
+    SCHEDULE,
+    STRICT,
+    UNCHECKED,
+    UNOPTIMISED,
+    function_of,
+    kernel_of,
+)
 from kdsl.dialects.structure import replace
 from kdsl.interface.program import Layout, Tier
 from kdsl.lowering.guards import assumptions_hold, layouts_hold, lies_outside
@@ -20,6 +30,7 @@ from kdsl.lowering.layouts import mark_unit_axes
 from kdsl.lowering.overlaps import read_before_updating
 from kdsl.rewrites.checks import CheckRemover, drop_index_checks, index_arguments
 from kdsl.rewrites.dead_code import erase_unused
+from kdsl.rewrites.schedules.record import record_schedule, replay, steps_of
 from kdsl.rewrites.shapes import ShapeSolver, has_open_shapes, spell_out_shapes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.unroll import unroll_short_loops
@@ -76,6 +87,22 @@ def schedule_versions(module: ModuleOp, request: Request, schedule: Schedule) ->
     erase_unused(kernel)
 
 
+def check_schedule(module: ModuleOp, ready: ModuleOp, plan: Callable[..., object]) -> Callable[..., object]:
+    """Run a user's schedule on the version that assumes the most, so that no call's arguments decide what is legal.
+
+    `ready` is `module` as it gets scheduled. Returns a schedule that takes the same steps without the user's code.
+    """
+    kernel = kernel_of(module)
+    model, caller = kernel_of(ready).clone(), Block(arg_types=kernel.body.block.arg_types)
+    model.attributes.pop(UNOPTIMISED, None)
+
+    def record(version: func.FuncOp, prover: Prover) -> None:
+        record_schedule(kernel, version, prover.renamed(simplify(version)), plan)
+
+    _version(Builder(caller), model, caller.args, {}, Tier.IN_RANGE, record)
+    return functools.partial(replay, steps_of(kernel))
+
+
 def _version(
     b: Builder, kernel: func.FuncOp, arguments: Values, layouts: Mapping[int, Layout], tier: Tier, schedule: Schedule
 ) -> tuple[func.FuncOp, SSAValue]:
@@ -115,7 +142,9 @@ def _copy(kernel: func.FuncOp, name: str) -> func.FuncOp:
     b = Builder(block)
     b.create(func.ReturnOp, Copier(b).inline(kernel.body.block, block.args))
     version = function_of(name, block, kernel.location)
-    version.attributes.update({key: UnitAttr() for key in (STRICT, UNCHECKED) if key in kernel.attributes})
+    version.attributes.update(
+        {key: kernel.attributes[key] for key in (STRICT, UNCHECKED, SCHEDULE) if key in kernel.attributes}
+    )
     return version
 
 

@@ -9,7 +9,17 @@ import llvmlite.binding as llvm
 NVPTX_TRIPLE = "nvptx64-nvidia-cuda"
 # The compute capabilities that llvmlite's LLVM has a processor for, from the oldest that CUDA 12 runs.
 KNOWN_CAPABILITIES = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121)
-_CLEAN_UP = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "new_gvn", "simplify_cfg")
+# The second `sroa` finds the small arrays whose addresses have folded to constants.
+_CLEAN_UP = (
+    "always_inliner",
+    "sroa",
+    "simplify_cfg",
+    "instruction_combine",
+    "sroa",
+    "loop_rotate",
+    "new_gvn",
+    "simplify_cfg",
+)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.memory import Aliasing, written_in
 from kdsl.dialects import kd
-from kdsl.dialects.builder import Builder, Values
-from kdsl.dialects.copier import Copier
+from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import is_arithmetic
-from kdsl.dialects.structure import body_ops, carried, counter, defined_in, replace, terminator, yielded
+from kdsl.dialects.structure import body_ops, carried, counter, defined_in, terminator, yielded
 from kdsl.rewrites.watching import Topic, remark
 
 _ENOUGH = 64  # iterations, to keep many threads busy
@@ -30,25 +29,6 @@ def sole_inner_loop(loop: kd.ParallelOp, aliasing: Aliasing) -> kd.ParallelOp | 
         return is_arithmetic(op)
 
     return inner if all(map(repeats, before)) else None
-
-
-def collapse(outer: kd.ParallelOp, inner: kd.ParallelOp) -> kd.ParallelOp:
-    """for i in 0..n: for j in 0..m  ->  for k in 0..n*m: i, j = divmod(k, m)"""
-    b = Builder.before(outer)
-    width = b.trip_count(inner.lb, inner.ub)
-
-    def body(index: SSAValue, values: Values) -> Values:
-        copier, row = Copier(b), b.op("divui", index, width)
-        copier.bind(outer.body.block.args, [b.add(outer.lb, row), *values])
-        for op in body_ops(outer.body.block)[:-1]:
-            copier.visit(op)
-        return copier.inline(inner.body.block, [b.add(inner.lb, b.sub(index, b.mul(row, width))), *values])
-
-    results = b.loop(0, b.mul(b.trip_count(outer.lb, outer.ub), width), outer.iter_args, body, parallel=True)
-    fused = b.last
-    assert isinstance(fused, kd.ParallelOp)
-    replace(outer, results)
-    return fused
 
 
 def lengthen(nest: Sequence[kd.ParallelOp], grain: int) -> None:

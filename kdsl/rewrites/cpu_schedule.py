@@ -36,6 +36,7 @@ from kdsl.rewrites.watching import Topic, remark, step
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0
 _MOST_JAMMED_OPS = 60
 _LEAST_VECTORS_IN_PART = 64
+_MOST_LANES_IN_TILE = 64
 
 
 @dataclass
@@ -61,6 +62,12 @@ def _outermost_parallel(block: Block) -> Iterator[kd.ParallelOp]:
                 yield from _outermost_parallel(inner)
 
 
+def _is_one_tile(loop: kd.ParallelOp) -> bool:
+    """Whether a schedule has made lanes of so few iterations that they are to be as they are: not cut, nor jammed."""
+    is_meant = kd.SCHEDULED in loop.attributes and kd.LANES in loop.attributes and kd.TASKS not in loop.attributes
+    return is_meant and 1 < expected_trips(loop) <= _MOST_LANES_IN_TILE
+
+
 class _Scheduler:
     def __init__(self, function: func.FuncOp, prover: Prover, processor: Processor) -> None:
         self._prover, self._processor = prover, processor
@@ -68,11 +75,14 @@ class _Scheduler:
 
     def schedule(self, loop: kd.ParallelOp) -> None:
         plan = self._plan(loop)
+        if _is_one_tile(loop) and loop in plan.vectors:
+            inline_math(loop)
+            return vectorise(loop, plan.vectors[loop])
         jams = dict(filter(None, (self._jam(vector, plan) for vector in list(plan.vectors))))
         grains = jams | {vector: widths.body for vector, widths in plan.vectors.items()}
         nest, inside = [loop], defined_in(loop)
         while nest[-1] not in grains and (inner := sole_inner_loop(nest[-1], self._aliasing)):
-            if not inside.isdisjoint((inner.lb, inner.ub)):
+            if not inside.isdisjoint((inner.lb, inner.ub)) or _is_one_tile(inner):
                 break
             nest.append(inner)
         dependences = (Dependences(each, self._prover, self._aliasing) for each in nest)
@@ -98,6 +108,9 @@ class _Scheduler:
             remark(loop, "each iteration has arrays of its own, or may wait for another", topic=Topic.NO_LANES)
             return best
         widths = choose_widths(loop, lanes, self._processor)
+        if _is_one_tile(loop):
+            body = 1 << (int(trips).bit_length() - 1)
+            widths = Widths(body, min(widths.tail, body), widths.masked_tail)
         overhead = _TAIL_CYCLES + _REDUCTION_CYCLES * len(loop.iter_args)
         lanes_run = trips + widths.tail / 2
         cost = lanes_run / widths.body * self._costs.in_lanes(loop, lanes, widths.body) + overhead
@@ -113,7 +126,11 @@ class _Scheduler:
     def _jam(self, vector: kd.ParallelOp, plan: _Plan) -> tuple[kd.ParallelOp, int] | None:
         """Which loop to jam around `vector`, and how many times. The lanes give up registers for it."""
         outer = next((op for op in enclosing(vector) if isinstance(op, AnyLoop)), None)
-        if not isinstance(outer, kd.ParallelOp) or not (factor := self._jam_factor(outer, vector)):
+        if (
+            not isinstance(outer, kd.ParallelOp)
+            or _is_one_tile(vector)
+            or not (factor := self._jam_factor(outer, vector))
+        ):
             return None
         widths = plan.vectors[vector]
         plan.vectors[vector] = Widths(min(widths.body, 2 * widths.tail), widths.tail, widths.masked_tail)

@@ -1,5 +1,7 @@
 """Moves memory accesses and checks that are the same in every iteration out of their loop."""
 
+from collections.abc import Sequence
+
 from xdsl.dialects import func, scf
 from xdsl.ir import Operation, SSAValue
 
@@ -116,11 +118,7 @@ def _move(loop: Loop, hoisted: list[Operation], elements: Held, prover: Prover) 
     loaded = [*(_element(op) for op in hoisted if isinstance(op, kd.LoadOp)), *elements]
     # What moves out would also run where the loop is empty. In range, it does no harm there.
     harmless = not any(isinstance(op, Failing) for op in hoisted)
-    harmless = harmless and all(
-        prover.proves(prover.in_range(index, _extent(array, axis, loop)), loop)
-        for array, *indices in loaded
-        for axis, index in enumerate(indices)
-    )
+    harmless = harmless and all(is_in_range(element, loop, prover) for element in loaded)
     if not (harmless or prover.proves([prover.form(loop.ub) - prover.form(loop.lb) - 1], loop)):
         if integer_of(runs := b.op("slt", loop.lb, loop.ub)) == 0:
             return
@@ -129,6 +127,13 @@ def _move(loop: Loop, hoisted: list[Operation], elements: Held, prover: Prover) 
         Builder.before(loop).insert(op)
     if elements:
         _promote(loop, elements)
+
+
+def is_in_range(element: Sequence[SSAValue], loop: Loop, prover: Prover) -> bool:
+    """Whether an array and its indices are known to be an element, from what holds before `loop`."""
+    array, *indices = element
+    claims = (prover.in_range(index, _extent(array, axis, loop)) for axis, index in enumerate(indices))
+    return all(prover.proves(each, loop) for each in claims)
 
 
 def _extent(array: SSAValue, axis: int, loop: Loop) -> SSAValue:

@@ -50,6 +50,8 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
         return opaque is None or _in_order(loop, "{} has effects that must keep their order", opaque)
 
     def keeps_promise(loop: Loop) -> bool:
+        if kd.PROVED in loop.attributes:
+            return True
         if is_placed(loop) and (prover.form(loop.ub) - prover.form(loop.lb)).constant == 1:
             return True  # a lone block
         verdicts = judge_arrays(loop, Dependences(loop, prover, aliasing))
@@ -61,6 +63,8 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
         return True
 
     def is_independent(loop: Loop) -> bool:
+        if kd.SERIAL in loop.attributes:
+            return _in_order(loop, "the schedule binds other loops")
         if loop in around_promise:
             return _in_order(loop, "the parallel loops inside it are chosen instead")
         failing = None if loop in any_error else next((op for op in inner_ops(loop) if isinstance(op, Failing)), None)

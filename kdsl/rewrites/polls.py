@@ -3,9 +3,9 @@
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
+from kdsl.analysis.intervals import Intervals
 from kdsl.dialects import kd, launch, simd
 from kdsl.dialects.builder import Builder
-from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, AnyLoop, Loop, blocks_of, counter, inner_ops, terminator
 from kdsl.dialects.types import lanes_of
 from kdsl.rewrites.watching import step
@@ -29,8 +29,8 @@ def insert_polls(op: Operation, *, nested: bool = False) -> None:
 def _is_brief(loop: Loop, nested: bool) -> bool:
     """One pass along an array's axis counts as brief where a loop around it polls, and a test would cost the most."""
     innermost = not any(isinstance(op, AnyLoop) for op in inner_ops(loop))
-    lower, upper = integer_of(loop.lb), integer_of(loop.ub)
-    if innermost and lower is not None and upper is not None and upper - lower <= _SHORT:
+    intervals = Intervals()
+    if innermost and intervals.of(loop.ub)[1] - intervals.of(loop.lb)[0] <= _SHORT:
         return True
     hot = innermost or any(lanes_of(value.type) for value in loop.iter_args)
     return hot and (nested or kd.BORDER in loop.attributes) and _is_index(counter(loop))

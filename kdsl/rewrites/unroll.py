@@ -1,15 +1,17 @@
-"""Writes out short loops of known length, so that the loop around them is the innermost."""
+"""Writes out loops: short ones, so that the loop around them is the innermost, and those that a schedule names."""
 
 from xdsl.dialects import arith, func
+from xdsl.ir import SSAValue
 
 from kdsl.analysis.costs import inner_loops, usual_ops
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import is_cooperative, is_placed, loops_in, replace
+from kdsl.dialects.structure import Loop, is_cooperative, is_placed, loops_in, replace
 from kdsl.rewrites.watching import remark, step
 
+UNROLLED_STEPS = 4  # of a loop whose length is not known
 _MOST_TRIPS, _MOST_OPS = 12, 600
 
 
@@ -23,17 +25,39 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
             integer_of(loop.ub),
             [op for op in usual_ops(loop.body.block) if not isinstance(op, arith.ConstantOp)],
         )
-        if lower is None or upper is None:
+        if lower is None or upper is None or kd.NAME in loop.attributes:
             continue
         trips = upper - lower
         if is_placed(loop) or (kd.INDEPENDENT in loop.attributes and trips > 1 and is_cooperative(loop)):
             continue  # its iterations are for different threads
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
             remark(loop, "unrolled, as it has {}", f"{max(trips, 0)} iteration{'s' * (trips != 1)}")
-            b = Builder.before(loop)
-            values: Values = loop.iter_args
-            for index in range(lower, upper):
-                values = Copier(b).inline(loop.body.block, [b.constant(index), *values])
-            replace(loop, values)
+            replace(loop, _in_a_row(Builder.before(loop), loop, loop.lb, trips, loop.iter_args))
             changed = True
     return changed
+
+
+def unroll_marked_loops(function: func.FuncOp) -> None:
+    """for k in range(n): f(k)  ->  for g in range(n // 4): f(4 * g); ...; f(4 * g + 3);  for k in the rest: f(k)"""
+    for loop in loops_in(function):
+        if loop.attributes.pop(kd.UNROLLED, None) is not None:
+            replace(loop, _unrolled(Builder.before(loop), loop))
+
+
+def _unrolled(b: Builder, loop: Loop) -> Values:
+    count = b.trip_count(loop.lb, loop.ub)
+    if (trips := integer_of(count)) is not None:
+        return _in_a_row(b, loop, loop.lb, trips, loop.iter_args)
+
+    def body(group: SSAValue, values: Values) -> Values:
+        return _in_a_row(b, loop, b.add(loop.lb, b.mul(group, UNROLLED_STEPS)), UNROLLED_STEPS, values)
+
+    groups = b.op("floordivsi", count, UNROLLED_STEPS)
+    values = b.loop(0, groups, loop.iter_args, body, like=loop)
+    return Copier(b).copy_loop(loop, b.add(loop.lb, b.mul(groups, UNROLLED_STEPS)), loop.ub, values).results
+
+
+def _in_a_row(b: Builder, loop: Loop, first: SSAValue, trips: int, values: Values) -> Values:
+    for trip in range(trips):
+        values = Copier(b).inline(loop.body.block, [b.add(first, trip), *values])
+    return values

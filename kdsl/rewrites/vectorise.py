@@ -8,11 +8,14 @@ from kdsl.analysis.widths import Widths
 from kdsl.dialects import kd, simd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
+from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import carried, replace
 from kdsl.dialects.types import with_lanes
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.watching import Topic, remark
 from kdsl.rewrites.widen import Widener
+
+_MOST_WRITTEN_OUT = 3  # vectors
 
 
 def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
@@ -34,6 +37,16 @@ def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
 
         b.location = loop.location
         stop = end if masked else b.sub(end, b.op("andi", b.sub(end, start), width - 1))
+        first, last = integer_of(start), integer_of(stop)
+        if (
+            kd.SCHEDULED in loop.attributes
+            and first is not None
+            and last is not None
+            and last - first <= _MOST_WRITTEN_OUT * width
+        ):
+            for index in range(first, last, width):  # constant indices let small arrays live in registers
+                partials = body(b.constant(index), partials)
+            return stop, partials
         return stop, b.loop(start, stop, partials, body, step=width, like=loop)
 
     done, partials = stage(loop.lb, widths.body, [b.broadcast(each.start(b), widths.body) for each in combiners])
@@ -42,4 +55,4 @@ def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]
         done, partials = stage(done, widths.tail, partials, masked=widths.masked_tail)
     totals: Values = [each.finish(b, partial) for each, partial in zip(combiners, partials, strict=True)]
-    replace(loop, totals if widths.masked_tail else Copier(b).copy_loop(loop, done, end, totals).results)
+    replace(loop, totals if widths.masked_tail or done is end else Copier(b).copy_loop(loop, done, end, totals).results)

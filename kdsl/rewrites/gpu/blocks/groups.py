@@ -65,6 +65,8 @@ class Group(Band):
     def __init__(self, loop: kd.ParallelOp, scope: Scope, parent: "Group | None" = None) -> None:
         self.parent, self.by_hand, loops = parent, kd.THREADS in loop.attributes, [loop]
         while (inner := sole_inner_loop(loops[-1], scope.aliasing)) and self._may_share(inner):
+            if not defined_in(loop).isdisjoint((inner.lb, inner.ub)):
+                break
             loops.append(inner)
         super().__init__(loop, scope, loops)
         self.inside: set[SSAValue] = parent.inside if parent else defined_in(loop)
