@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/fractal.py
@@ -18,6 +18,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/race.py --style loops --engines kdsl,kdsl-unchecked,numba-parallel,numba
+
+gpu: $(VENV)/.gpu
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

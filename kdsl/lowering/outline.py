@@ -11,7 +11,7 @@ from kdsl.dialects import device, launch
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import function_of, functions_of
-from kdsl.dialects.structure import Failing, captured_by, replace
+from kdsl.dialects.structure import Failing, body_ops, captured_by, inner_ops, replace
 from kdsl.dialects.types import ArrayType
 from kdsl.interface.names import identifier
 from kdsl.rewrites.watching import step
@@ -24,11 +24,13 @@ def outline_launches(module: ModuleOp) -> None:
     device_functions: list[Operation] = []
     for host in functions_of(module):
         launches = [op for op in host.walk() if isinstance(op, launch.TasksOp | launch.GridOp)]
+        aliasing = Aliasing(host)
         for number, op in enumerate(launches):
             if isinstance(op, launch.TasksOp):
                 module.body.block.add_op(_outline_tasks(op, f"{host.sym_name.data}.task{number}"))
             else:
-                device_functions.append(_outline_grid(op, host, identifier(f"{host.sym_name.data}_{number}")))
+                name = identifier(f"{host.sym_name.data}_{number}")
+                device_functions.append(_outline_grid(op, host, aliasing, name))
     if device_functions:
         body = Region(Block(device_functions))
         module.body.block.add_op(
@@ -60,7 +62,7 @@ def _outline_tasks(op: launch.TasksOp, name: str) -> func.FuncOp:
     return function_of(name, block, op.location)
 
 
-def _outline_grid(op: launch.GridOp, host: func.FuncOp, name: str) -> gpu.FuncOp:
+def _outline_grid(op: launch.GridOp, host: func.FuncOp, aliasing: Aliasing, name: str) -> gpu.FuncOp:
     """The parameters are the kernel's arrays as declared, then other arrays, then scalars."""
     declared = [argument for argument in host.args if isinstance(argument.type, ArrayType)]
     others = sorted(_parameters(op), key=lambda value: not isinstance(value.type, ArrayType))
@@ -72,12 +74,17 @@ def _outline_grid(op: launch.GridOp, host: func.FuncOp, name: str) -> gpu.FuncOp
         b.op("index_cast", b.create(query, (), [IndexType()], dimension=x).results[0], to=i64)
         for query in (gpu.ThreadIdOp, gpu.BlockIdOp, gpu.GridDimOp)
     )
-    copier.inline(op.body.block, [own_block, thread, blocks])
+    copier.bind(op.body.block.args, [own_block, thread, blocks])
+    written = written_in(op)
+    for inner in inner_ops(op):  # moving the ops takes a fraction of the time that copying them does
+        if not copier.values.keys().isdisjoint(inner.operands):
+            inner.set_operands(copier.get_all(inner.operands))
+    for inner in body_ops(op.body.block):
+        b.insert(inner)
     b.create(gpu.ReturnOp)
     _add_roll_calls(block)
     function = gpu.FuncOp(name, (block.arg_types, ()), Region(block), kernel=True, known_block_size=(size, 1, 1))
     function.location = op.location
-    aliasing, written = Aliasing(host), written_in(op)
     arrays = [(at, value) for at, value in enumerate(parameters) if isinstance(value.type, ArrayType)]
     read_only = [at for at, array in arrays if not aliasing.overlaps_any(array, written)]
     function.attributes[launch.READ_ONLY] = DenseArrayBase.from_list(i64, read_only)
