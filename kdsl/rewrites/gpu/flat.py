@@ -1,5 +1,6 @@
 """Gives each iteration of a nest's outer band to one thread, which runs any loops inside it alone."""
 
+import functools
 import itertools
 
 from xdsl.dialects import scf
@@ -11,15 +12,16 @@ from kdsl.dialects.builder import Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import AnyLoop, Loop, enclosing
 from kdsl.rewrites.gpu.bands import Band, Motion, is_near
-from kdsl.rewrites.gpu.indices import ceil_shifted
-from kdsl.rewrites.gpu.launches import Launcher, Thread
+from kdsl.rewrites.gpu.indices import ceil_log2, ceil_shifted, shifted_left
+from kdsl.rewrites.gpu.launches import Launcher, Thread, starts
 from kdsl.rewrites.gpu.nests import Nest
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.sweeps import Sweep, Workers, most_copies
-from kdsl.rewrites.gpu.teams import BLOCK_BITS
+from kdsl.rewrites.gpu.teams import BLOCK_BITS, WARP_BITS
 from kdsl.rewrites.gpu.tuning import TUNING
 
 _JAMMED_OPS = 800  # in all the copies of a body together
+_ENOUGH_BLOCK_BITS = 8
 _ENOUGH_TO_JAM = 1 << 15  # iterations; with fewer, the inner loops are better shared out
 
 
@@ -72,20 +74,29 @@ def _reuse(scope: Scope, band: Band, loop: kd.ParallelOp) -> int:
 
 
 def _launch(scope: Scope, band: Band, rows: int) -> Values:
-    band.remark(
-        "mapped to the threads of a grid" + ", each with {} neighbours along {}" * (rows > 1), rows, band.loops[0]
-    )
     b, counts = scope.b, band.counts(Copier(scope.b))
     launcher = Launcher(scope, band, b.product(counts))
-    pieces = TUNING["reducing_pieces"] if launcher.combiners else TUNING["pieces"]
-    sweep = Sweep(scope, band, pieces=pieces, rows=rows)
-    shares = sweep.shares(counts, BLOCK_BITS)
-    threads: SSAValue = shares[0]
-    for share in shares[1:]:
-        threads = b.op("maxsi", threads, share)
+    takes_turns = launcher.combiners or any(isinstance(op, kd.UpdateOp) for op in band.accesses)
+    sweep = Sweep(scope, band, pieces=TUNING["reducing_pieces"] if takes_turns else TUNING["pieces"], rows=rows)
+    lane_bits = _lane_bits(scope, band, b.product(counts)) if rows == 1 else b.constant(BLOCK_BITS)
+    shares = sweep.shares(counts, lane_bits)
+    threads = functools.reduce(functools.partial(b.op, "maxsi"), shares)
 
     def body(thread: Thread) -> Values:
-        workers = Workers(thread.block, thread.block_bits, thread.grid.thread, BLOCK_BITS)
-        return sweep.run(thread.copier, workers, shares, launcher.combiners)
+        workers = Workers(thread.block, thread.block_bits, thread.grid.thread, lane_bits)
+        works = b.op("slt", thread.grid.thread, shifted_left(b, 1, lane_bits))
+        return b.if_(
+            b.any([b.op("eq", lane_bits, BLOCK_BITS), works]),
+            lambda: sweep.run(thread.copier, workers, shares, launcher.combiners),
+            lambda: starts(b, launcher.combiners),
+        )
 
-    return launcher.results(launcher.launch(ceil_shifted(b, threads, BLOCK_BITS), body))
+    return launcher.results(launcher.launch(ceil_shifted(b, threads, lane_bits), body))
+
+
+def _lane_bits(scope: Scope, band: Band, iterations: SSAValue) -> SSAValue:
+    """A few long iterations use only the first warps of each block, so that every multiprocessor gets some."""
+    b, ops = scope.b, [op for top in band.ops for op in top.walk()]
+    if not any(isinstance(op, AnyLoop) for op in ops) or any(isinstance(op, kd.AllocOp) for op in ops):
+        return b.constant(BLOCK_BITS)
+    return b.clamp(b.sub(ceil_log2(b, iterations), _ENOUGH_BLOCK_BITS), WARP_BITS, BLOCK_BITS)

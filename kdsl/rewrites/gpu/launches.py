@@ -77,7 +77,7 @@ class Launcher:
         takes_turns = bool(made or histograms or self.combiners) or block_bits is not None
         bits = b.constant(min(MOST_BLOCK_BITS, _REDUCING_BLOCK_BITS) if self.combiners else MOST_BLOCK_BITS)
         for histogram in histograms:
-            bits = b.select(histogram.is_private, b.op("minsi", bits, _PRIVATE_BLOCK_BITS), bits)
+            bits = b.select(histogram.is_private, b.op("minsi", bits, TUNING["histogram"]), bits)
         if made:
             bits = b.op("minsi", bits, block_bits_for(b, b.mul(own.bytes_each, block_size)))
         if block_bits is not None:

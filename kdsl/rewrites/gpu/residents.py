@@ -24,7 +24,7 @@ from kdsl.rewrites.gpu.lockstep import Overrides
 from kdsl.rewrites.gpu.sweeps import Sweep
 from kdsl.rewrites.gpu.tuning import TUNING
 
-_MOST_REGISTERS = 48
+_MOST_REGISTERS = 64
 _MOST_OPS = 1500  # in all the copies of the loops' bodies
 
 
@@ -119,12 +119,19 @@ class ResidentCooperation(Cooperation):
         (count,) = self.division.bands[loop].counts(self)
         count, lane, bits = (b.op("trunci", each, to=i32) for each in (count, self.team.lane, self.team.bits))
         count = b.select(self.active, count, 0)
-        for slot in range(self._residence.slots):
+
+        def from_slot(slot: int, totals: Values) -> Values:
+            """The branches nest, so that a short row leaves by one."""
+            if slot == self._residence.slots:
+                return totals
             place = b.mul(b.add(shifted_left(b, slot, bits), lane), width)
-            totals = b.if_(
-                b.op("slt", place, count), partial(body, slot * width, widened(b, place), totals), partial(list, totals)
+            return b.if_(
+                b.op("slt", place, count),
+                lambda: from_slot(slot + 1, body(slot * width, widened(b, place), totals)),
+                lambda: totals,
             )
-        return totals
+
+        return from_slot(0, totals)
 
     def _indices(self, row: _Row, place: SSAValue) -> Values:
         b, unit_axis = self.b, array_type(row.array).unit_axis

@@ -87,6 +87,9 @@ class _Rows:
             return b.clamp(to_fill, 0, b.sub(BLOCK_BITS, b.op("minsi", ceil_log2(b, self._counts[-1]), WARP_BITS)))
         # Scalar loads come four at a time.
         to_coalesce = b.sub(b.op("minsi", steps, b.sub(self._length_bits, 2)), TUNING["steps"])
+        to_coalesce = b.sub(
+            to_coalesce, b.select(b.op("sgt", to_coalesce, WARP_BITS), TUNING["warp"], 0)
+        )  # a warp needs no barrier
         if not all(map(self._division.is_repeated, self._sweeps)):  # then fewer shuffles count for more
             whole_sectors = b.select(is_aligned, 1 if width > 1 else 3, 3)
             to_coalesce = b.op("maxsi", to_coalesce, b.op("minsi", steps, whole_sectors))

@@ -20,7 +20,7 @@ from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.vectors import Vectors
 
-_COPIES_BY_COST = ((16, 8.0), (8, 24.0), (4, 60.0))  # a costlier body hides the wait for memory by itself
+_COPIES_BY_COST = ((16, 8.0), (8, 14.0), (4, 60.0))  # a costlier body hides the wait for memory by itself
 _CHEAP_DIVISION = 1.5  # most are of indices, and become multiplications
 
 
@@ -39,7 +39,10 @@ class Workers:
 
 @dataclass(frozen=True)
 class Stage:
-    """At each step a thread takes `pieces` of `width` neighbours each, or one iteration in each of several `rows`."""
+    """At each step a thread takes `pieces` of `width` neighbours each, or one iteration in each of several `rows`.
+
+    Its pieces lie at the same place in as many equal parts of the stage's range.
+    """
 
     width: int = 1
     pieces: int = 1
@@ -74,7 +77,10 @@ class Sweep:
         counts = band.counts(Copier(b)) if len(band.loops) > 1 else []
         self._unraveller, width = Unraveller(b, counts), self.vectors.width
         self.is_aligned: SSAValue | None = None
-        self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=min(copies, TUNING["scalars"]))] * (copies > 1)
+        # Fewer scalars where vectors are the rule, or where the loop may well be short.
+        is_plain = width == 1 and scope.varying.isdisjoint((band.fastest.lb, band.fastest.ub))
+        scalars = min(copies, TUNING["scalars"] if is_plain else TUNING["scalars"] // 2)
+        self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=scalars)] * (copies > 1)
         self._narrowing = Narrowing(scope, band)
         self._is_narrow = b.all([self._unraveller.is_narrow, *self._narrowing.tests])
         if not self._stages and self._narrowing.divides:
@@ -94,8 +100,9 @@ class Sweep:
             share = shifted_right(b, left, stage.size.bit_length() - 1)
             if stage.rows > 1:
                 share = b.product([b.op("divui", counts[0], stage.rows), *counts[1:]])
-            if stage.pieces > 1:  # a piece lies a whole group away from the next
-                share = b.op("andi", share, shifted_left(b, -1, lane_bits))
+            if stage.pieces > 1:  # each starts on a round number, and is long enough for a whole group
+                share = b.op("andi", share, shifted_left(b, -1, b.op("maxsi", b.sub(lane_bits, 3), 0)))
+                share = b.select(b.op("slt", share, shifted_left(b, 1, lane_bits)), 0, share)
             if stage.width > 1 and self.is_aligned is not None:
                 share = b.select(self.is_aligned, share, 0)
             if stage.is_narrow:
@@ -126,21 +133,20 @@ class Sweep:
     ) -> Values:
         b = self._b
         bits = None if workers.group_bits is None else b.add(workers.group_bits, workers.lane_bits)
-        before = shifted_left(b, workers.group, workers.lane_bits)
-        first = b.add(start, b.mul(b.add(b.mul(before, stage.pieces), workers.lane), stage.width))
-        gap = shifted_left(b, stage.width, workers.lane_bits)
+        worker = b.add(shifted_left(b, workers.group, workers.lane_bits), workers.lane)
+        first, gap = b.add(start, b.mul(worker, stage.width)), b.mul(share, stage.width)
         unravel = self._unraveller.narrow_places if stage.is_narrow else self._unraveller.places
         overrides = self._narrowing.overrides if stage.is_narrow else {}
 
         def step(further: SSAValue, totals: Values) -> Values:
-            number = b.add(first, b.mul(further, stage.width * stage.pieces))
+            number = b.add(first, b.mul(further, stage.width))
             pieces = [unravel(b.add(number, b.mul(gap, piece))) for piece in range(stage.pieces)]
             places = [[*piece[:-1], b.add(piece[-1], at)] for piece in pieces for at in range(stage.width)]
             if stage.rows > 1:
                 places = [[b.add(b.mul(places[0][0], stage.rows), at), *places[0][1:]] for at in range(stage.rows)]
             return self.iterate(copier, places, stage.width, combiners, totals, lambda _: overrides)
 
-        return take_turns(b, b.add(before, workers.lane), share, bits, totals, step, self.band.accurate_loop)
+        return take_turns(b, worker, share, bits, totals, step, self.band.accurate_loop)
 
     def iterate(
         self,

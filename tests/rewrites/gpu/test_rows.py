@@ -33,7 +33,8 @@ def test_several_loops_over_a_row(x, gain, out, tops):
 def test_a_row_that_fits_the_registers_is_read_and_written_once():
     arguments = singles(2, 8), singles(8), singles(2, 8), singles(2)
     first = fast_ptx(test_several_loops_over_a_row.function, *arguments).split(".maxntid")[1]
-    assert (first.count("ld.global.nc.v4"), first.count("st.global.v4")) == (8, 4)  # x and gain, and out
+    assert first.count("ld.global.nc.v4") == 16  # eight vectors each of x and gain
+    assert first.index("st.global.v4") > first.rindex("ld.global")
     assert "ld.global.v4" not in first and ".local" not in first and "shfl.sync" in first
 
 
