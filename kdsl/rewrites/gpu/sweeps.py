@@ -70,15 +70,15 @@ class Sweep:
     """Is made on the host. Each stage takes as much as it can of what the earlier ones left."""
 
     def __init__(self, scope: Scope, band: Band, *, pieces: int = 1, rows: int = 1) -> None:
-        b, copies = scope.b, most_copies(band.ops)
+        b, copies = scope.b, most_copies(band.ops) if scope.aliasing.disjoint else 1  # the general version is seldom run
         self.band, self._b, self._scope = band, b, scope
         lanes, most = band.lanes[band.fastest], copies if rows == 1 else 1
         self.vectors = Vectors(scope, band.fastest, lanes, band.accesses, most)
         counts = band.counts(Copier(b)) if len(band.loops) > 1 else []
         self._unraveller, width = Unraveller(b, counts), self.vectors.width
         self.is_aligned: SSAValue | None = None
-        # Fewer scalars where vectors are the rule, or where the loop may well be short.
-        is_plain = width == 1 and scope.varying.isdisjoint((band.fastest.lb, band.fastest.ub))
+        # Fewer scalars where vectors are the rule, where each has several accesses, or where the loop may be short.
+        is_plain = width == 1 and len(band.accesses) <= 2 and band.fastest.ub not in scope.varying
         scalars = min(copies, TUNING["scalars"] if is_plain else TUNING["scalars"] // 2)
         self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=scalars)] * (copies > 1)
         self._narrowing = Narrowing(scope, band)
