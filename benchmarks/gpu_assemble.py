@@ -43,6 +43,10 @@ def fractal():
     return example["render"], example["arguments"](8, 8)
 
 
+def flash_attention(dtype):
+    return runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"], [*[kdsl.spec(dtype, 3)] * 4, 64]
+
+
 def product(dtype, total=None):
     return kdsl.kernel(lambda a, b: np.matmul(a, b, dtype=total)), [kdsl.spec(dtype, 2)] * 2
 
@@ -51,6 +55,7 @@ KERNELS = {name: partial(case, name) for name in CASES}
 KERNELS |= {f"programs/{name}": partial(program, name) for name in NAMES}
 KERNELS |= {f"matmul/{dtype}": partial(product, dtype) for dtype in ("float16", "float32", "float64")}
 KERNELS |= {"matmul/int8": partial(product, "int8", np.int32), "examples/fractal": fractal}
+KERNELS |= {f"examples/flash_attention/{dtype}": partial(flash_attention, dtype) for dtype in ("float16", "float32")}
 
 
 def tool(name):

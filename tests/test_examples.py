@@ -35,6 +35,11 @@ def test_the_benchmark_kernels_are_right(target):
     subprocess.run([sys.executable, ROOT / "benchmarks" / "race.py", "--check", target], check=True)
 
 
+def test_a_sample_of_the_benchmarks_assembles_with_no_spills():
+    sample = ["layer_norm", "standardise", "examples/fractal"]
+    subprocess.run([sys.executable, ROOT / "benchmarks" / "gpu_assemble.py", "--jobs", "1", *sample], check=True)
+
+
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/language.md", "docs/arrays.md", "docs/inspecting.md", "docs/schedules.md"]
 )

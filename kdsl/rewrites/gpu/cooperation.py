@@ -69,8 +69,9 @@ class Division:
     def is_repeated(self, loop: Operation) -> bool:
         return any(op in self.around and not isinstance(op, scf.IfOp) for op in enclosing(loop))
 
-    def sweeps(self) -> dict[Operation, Sweep]:
-        return {loop: Sweep(self.scope, band, pieces=TUNING["row_pieces"]) for loop, band in self.bands.items()}
+    def sweeps(self, *, plain: bool = False) -> dict[Operation, Sweep]:
+        pieces = TUNING["row_pieces"]
+        return {loop: Sweep(self.scope, band, pieces=pieces, plain=plain) for loop, band in self.bands.items()}
 
 
 class Cooperation(DeviceCopier):

@@ -34,7 +34,11 @@ def map_jammed(nest: Nest) -> Values | None:
     """Where neighbours along a slower loop read the same elements, as in a stencil, a thread takes several of them."""
     scope = Scope.of(nest)
     b, band, ops = scope.b, Band(nest.loop, scope), scope.walk()
-    if len(band.loops) == 1 or not scope.aliasing.disjoint or any(isinstance(op, Allocation | scf.WhileOp) for op in ops):
+    if (
+        len(band.loops) == 1
+        or not scope.aliasing.disjoint
+        or any(isinstance(op, Allocation | scf.WhileOp) for op in ops)
+    ):
         return None
     jammed = max(band.loops[-2::-1], key=lambda loop: _reuse(scope, band, loop))
     has_loops = any(isinstance(op, Loop) and op not in band.loops for op in ops)

@@ -104,13 +104,7 @@ class Launcher:
             self._combine_block(grid, totals, lambda totals: self._store_partials(grid, totals))
 
         def launch(first: Operand, _: Values = ()) -> Values:
-            launch_grid(
-                b,
-                b.op("minsi", b.sub(tiles, first), blocks),
-                block_size,
-                partial(run, first),
-                resident_blocks=TUNING["resident"],
-            )
+            launch_grid(b, b.op("minsi", b.sub(tiles, first), blocks), block_size, partial(run, first))
             return ()
 
         if takes_turns:

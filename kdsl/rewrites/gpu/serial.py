@@ -15,7 +15,8 @@ from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.teams import BLOCK_BITS, BLOCK_SIZE, Team, TeamShape
 from kdsl.rewrites.gpu.workspace import fetch_all, slot, store_all
 
-_SHORT = 4096  # iterations, which one block runs in about the time of a launch
+_MOST_LOOPS = 12  # what is computed ahead of more would not fit the registers
+_SHORT = 2048  # iterations, which one block runs in about the time of a launch
 
 
 def run_on_one_thread(scope: Scope, needed: Values) -> Values:
@@ -38,6 +39,8 @@ def fits_one_block(division: Division) -> SSAValue | None:
     scope, b = division.scope, division.scope.b
     if not division.is_possible or any(isinstance(op, kd.AllocOp) and op not in division.arrays for op in scope.walk()):
         return None
+    if len(division.bands) > _MOST_LOOPS:
+        return None
     sizes = [_iterations(scope, [loop]) for loop in division.bands]
     return None if None in sizes else b.all([b.op("sle", size, _SHORT) for size in sizes if size])
 
@@ -59,11 +62,8 @@ def _iterations(scope: Scope, ops: Sequence[Operation]) -> SSAValue | None:
 def run_on_one_block(division: Division) -> Values:
     scope, b = division.scope, division.scope.b
     results = [result for op in scope.ops for result in op.results]
-    slots, sweeps, slices = (
-        [slot(b, value.type, value.name_hint) for value in results],
-        division.sweeps(),
-        Slices(scope, division.arrays),
-    )
+    slots = [slot(b, value.type, value.name_hint) for value in results]
+    sweeps, slices = division.sweeps(plain=True), Slices(scope, division.arrays)
     slices.allocate(b.constant(1))
 
     def run(grid: Grid) -> None:

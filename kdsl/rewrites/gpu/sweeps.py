@@ -69,8 +69,10 @@ def most_copies(ops: Sequence[Operation]) -> int:
 class Sweep:
     """Is made on the host. Each stage takes as much as it can of what the earlier ones left."""
 
-    def __init__(self, scope: Scope, band: Band, *, pieces: int = 1, rows: int = 1) -> None:
-        b, copies = scope.b, most_copies(band.ops) if scope.aliasing.disjoint else 1  # the general version is seldom run
+    def __init__(self, scope: Scope, band: Band, *, pieces: int = 1, rows: int = 1, plain: bool = False) -> None:
+        """A `plain` one has a single stage, and so the least code. So has the general version, which is seldom run."""
+        plain = plain or not scope.aliasing.disjoint
+        b, copies = scope.b, 1 if plain else most_copies(band.ops)
         self.band, self._b, self._scope = band, b, scope
         lanes, most = band.lanes[band.fastest], copies if rows == 1 else 1
         self.vectors = Vectors(scope, band.fastest, lanes, band.accesses, most)
@@ -78,12 +80,12 @@ class Sweep:
         self._unraveller, width = Unraveller(b, counts), self.vectors.width
         self.is_aligned: SSAValue | None = None
         # Fewer scalars where vectors are the rule, where each has several accesses, or where the loop may be short.
-        is_plain = width == 1 and len(band.accesses) <= 2 and band.fastest.ub not in scope.varying
-        scalars = min(copies, TUNING["scalars"] if is_plain else TUNING["scalars"] // 2)
+        is_lean = width == 1 and len(band.accesses) <= 2 and band.fastest.ub not in scope.varying
+        scalars = min(copies, TUNING["scalars"] if is_lean else TUNING["scalars"] // 2)
         self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=scalars)] * (copies > 1)
         self._narrowing = Narrowing(scope, band)
         self._is_narrow = b.all([self._unraveller.is_narrow, *self._narrowing.tests])
-        if not self._stages and self._narrowing.divides:
+        if not self._stages and self._narrowing.divides and not plain:
             self._stages.append(Stage())
         self._stages.append(Stage(is_narrow=False))
         if width > 1:
