@@ -27,6 +27,7 @@ STEPS = {
     "race": ["benchmarks/gpu_race.py"],
     "launches": ["benchmarks/launches.py"],
     "matmul": ["benchmarks/gpu_matmul.py"],
+    "attention": ["benchmarks/gpu_attention.py"],
     "assemble": ["benchmarks/gpu_assemble.py"],
 }
 
