@@ -33,6 +33,7 @@ def parse_options():
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=WITHOUT_GPU)
     parser.add_argument("--others-every", type=int, default=1, metavar="N", help="thins out all variants but the first")
     parser.add_argument("--longest", type=int, default=math.inf, metavar="CHARACTERS", help="short ones compile faster")
+    parser.add_argument("--matching", default="", metavar="REGEX", help="keeps to programs that contain it")
     parser.add_argument("--shrink", type=float, default=10, metavar="SECONDS", help="for the first few of each kind")
     parser.add_argument("--out", type=Path, help="the folder for failures; by default a new temporary one")
     return parser.parse_args()
@@ -42,7 +43,8 @@ class Run:
     def __init__(self, options):
         self.tally, self.stopped = Tally(), False
         self._options, self._lock, self._started = options, threading.Lock(), time.monotonic()
-        self._cases = enumerate(distinct_cases(options.programs, options.seed, options.longest, options.style))
+        cases = distinct_cases(options.programs, options.seed, options.longest, options.style, options.matching)
+        self._cases = enumerate(cases)
         self.folder = options.out or Path(tempfile.mkdtemp(prefix="kdsl-fuzz-"))
 
     def work(self):

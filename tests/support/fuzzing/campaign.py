@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 
 from fuzzing.cases import draw_cases
@@ -9,11 +10,11 @@ from fuzzing.cases import draw_cases
 _BATCH = 200
 
 
-def distinct_cases(count, seed, longest=math.inf, style="loops"):
+def distinct_cases(count, seed, longest=math.inf, style="loops", matching=""):
     seen = set()
     for batch in itertools.count():
         for case in draw_cases(min(count + 1, _BATCH), f"{seed}/{batch}", style):
-            if case.source not in seen and len(case.source) <= longest:
+            if case.source not in seen and len(case.source) <= longest and re.search(matching, case.source):
                 seen.add(case.source)
                 yield case
                 if len(seen) == count:

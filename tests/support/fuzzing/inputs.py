@@ -30,7 +30,7 @@ def choose_inputs(draft, parameters):
     inputs = []
     for number in range(_INPUTS):
         if draft.whole_arrays:
-            sizes, values = draft.sizes(number), "whole"
+            sizes, values = draft.sizes(number), "whole or NaN" if number == 2 and choose.chance(40) else "whole"
         else:
             large = number == 1 and choose.chance(8)
             sizes = _sizes(draft, _POOL_ITERATIONS if large else _USUAL_ITERATIONS, allow_tiny=number > 0)

@@ -69,8 +69,10 @@ def _values(array, kind, limit, random):
         return random.integers(-limit * wraps, max(limit, 1), shape)
     if dtype.kind == "b":
         return random.integers(0, 2, shape)
-    if kind == "whole":
+    if kind.startswith("whole"):
         real, imaginary = random.integers(0 if dtype.kind == "u" else -3, 4, (2, *shape))
+        if kind == "whole or NaN" and dtype.kind == "f":
+            return np.where(random.random(shape) < 0.02, np.nan, real)
         return real + 1j * imaginary if dtype.kind == "c" else real
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)

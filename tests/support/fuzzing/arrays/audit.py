@@ -28,17 +28,22 @@ class ArrayAudit:
             self.parallel_errors = {IndexError, ValueError} if self._depth else set()
 
     def bounded(self, value):
-        _require_exact(value, lambda: np.abs(value).max(initial=0) * _HEADROOM)
+        _require_exact(value, lambda: _sizes(value).max(initial=0) * _HEADROOM)
+        return self.ordinary(value) if _kind(value) == "c" else value
+
+    def ordinary(self, value):
+        if np.isnan(value).any():
+            raise Unspecified("a NaN that is cast, or is part of a complex number")
         return value
 
     def summed(self, values):
         for value in values if isinstance(values, tuple) else [values]:
-            _require_exact(value, lambda value=value: np.abs(value).sum(dtype=float))
+            _require_exact(value, lambda value=value: _sizes(value).sum())
         return values
 
     def product(self, left, right):
         result = left @ right
-        _require_exact(result, lambda: (np.abs(left).astype(float) @ np.abs(right).astype(float)).max(initial=0))
+        _require_exact(result, lambda: (_sizes(left) @ _sizes(right)).max(initial=0))
         return self.bounded(result)
 
     def parallel(self, iterations, written, read):
@@ -50,10 +55,18 @@ class ArrayAudit:
         self._depth -= 1
 
 
+def _kind(value):
+    return value.dtype.kind if isinstance(value, np.ndarray | np.generic) else None
+
+
+def _sizes(value):
+    """A NaN acts alike in every order."""
+    return np.fmax(np.abs(value), 0, dtype=float)
+
+
 def _require_exact(value, magnitude):
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc":
-        if not magnitude() < min(2 ** (np.finfo(value.dtype).nmant + 1), _LARGEST * _HEADROOM):
-            raise Unspecified("floats that another order would round")
+    if _kind(value) in ("f", "c") and magnitude() >= min(2 ** (np.finfo(value.dtype).nmant + 1), _LARGEST * _HEADROOM):
+        raise Unspecified("floats that another order would round")
 
 
 def instrument(source):
@@ -80,6 +93,10 @@ class _Instrumenter(ast.NodeTransformer):
         match node.func:
             case ast.Attribute(attr="sum" | "cumsum"):
                 node.func.value = report_call("summed", node.func.value)
+            case ast.Attribute(attr="astype"):
+                node.func.value = report_call("ordinary", node.func.value)
+            case ast.Attribute(attr="at"):
+                return ast.Tuple([node, report_call("bounded", node.args[0])], ast.Load())
             case ast.Attribute(attr="reduce"):
                 node.args[1] = report_call("summed", node.args[1])
         return report_call("bounded", node)
@@ -89,7 +106,7 @@ class _Instrumenter(ast.NodeTransformer):
         return [self.generic_visit(node), after]
 
     def visit_For(self, node):
-        if not ast.unparse(node.iter).startswith("kdsl.parallel"):
+        if not ast.unparse(node.iter).startswith(("kdsl.parallel", "kdsl.blocks")):
             return self.generic_visit(node)
         statements = [each for each in ast.walk(node) if isinstance(each, ast.Assign | ast.AugAssign)]
         own = {name for each in statements if isinstance(each, ast.Assign) for name in _names(each, ast.Store)}

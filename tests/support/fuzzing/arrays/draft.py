@@ -40,6 +40,7 @@ class Scope:
     accumulators: tuple[Value, ...] = ()
     hidden: frozenset[str] = frozenset()  # owners that a parallel loop writes
     parallel: bool = False
+    in_block: bool = False  # where a `threads` loop may stand
     jumps: tuple[str, ...] = ("return",)
 
     def inner(self, **changes):
@@ -51,10 +52,15 @@ class Scope:
         counters = (*self.counters, (counter, extent)) if counter else self.counters
         return self.inner(counters=counters, repeats=(*self.repeats, extent), jumps=(*self.jumps, "continue", "break"))
 
+    def in_loops(self, shape, counters):
+        for extent, counter in zip(shape, counters, strict=True):
+            self = self.in_loop(extent, counter)
+        return self
+
     def in_parallel(self, written=frozenset()):
         """What comes from outside can only be read, and not at all if the iterations write it."""
         variables = [each._replace(writable=False) for each in self.variables if not each.owners & written]
-        changes = {"rebindable": [], "helpers": [], "accumulators": (), "jumps": ()}
+        changes = {"rebindable": [], "helpers": [], "accumulators": (), "jumps": (), "in_block": False}
         return self.inner(variables=variables, hidden=self.hidden | written, parallel=True, **changes)
 
 
@@ -63,7 +69,7 @@ class ArrayDraft(Draft):
 
     def __init__(self, choices):
         super().__init__(choices)
-        self.rounds = False
+        self.rounds = choices.chance(10)  # they never do here, but `strict=True` is scheduled otherwise
         self.dtypes = [choices.weighted(_DTYPE_WEIGHTS) for _ in range(choices.weighted({1: 7, 2: 3}))]
         self.plain = choices.chance(50)
         """Whether it has several short statements over few arrays of much the same shape, which can fuse."""
@@ -143,8 +149,15 @@ class ArrayDraft(Draft):
         if number == 1:
             most = _MOST_WORK
             sizes = {name: choose.pick((choose.between(40, 290), 2 * choose.between(128, 350), 37)) for name in SIZES}
-            if choose.chance(30):
-                sizes |= {"n": 1025 + 9 * choose.below(256), choose.pick("mmp"): choose.between(2, 4)}
+            match choose.weighted({"any": 4, "aligned": 3, "short rows": 2, "long rows": 2}):
+                case "aligned":
+                    sizes = {name: size + -size % 16 for name, size in sizes.items()}
+                case "short rows":
+                    sizes |= {"n": 1025 + 9 * choose.below(256), choose.pick("mmp"): choose.between(2, 4)}
+                case "long rows":
+                    sizes = dict.fromkeys(SIZES, choose.between(5, 7))
+                    lasts = [array.extents[-1] for array in self.arrays if array.extents[-1] in SIZES]
+                    sizes[choose.pick(lasts or SIZES)] = 9000 + 98 * choose.below(256)
         elif number == 3 and choose.chance(60):
             sizes[choose.pick("nnmmp")] = choose.pick((0, 1, 1, 2, 3))
 

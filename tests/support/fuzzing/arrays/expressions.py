@@ -41,6 +41,8 @@ class Expressions:
             self._reduction: (16 if rank else 30) * (rank < 3),
         }
         others = {
+            self._normalised: 12 * (rank > 0 and kind in "if"),
+            self._selected: 8 * (rank == 0 and kind != "b"),
             self._product: 20 * (kind != "b"),
             self._sliced: 7 * (rank > 0),
             self._where: 4,
@@ -157,6 +159,19 @@ class Expressions:
             return self._own_reduction(scope, source, options, depth)
         return f"{source}.sum({options}{f', dtype={spelling(dtype)}' * (kind == 'i')})"
 
+    def _normalised(self, scope, shape, dtype, depth):
+        """A reduction feeds a map over the same elements."""
+        choose, source = self._choose, self.any(scope, shape, dtype, depth + 1)
+        method = choose.pick((f"sum(dtype={spelling(dtype)}, ", "max(initial=0, "))
+        total = f"{source}.{method}axis={choose.pick((-1, -1, 0, None))}, keepdims=True)"
+        return choose.pick(_RING).format(source, total)
+
+    def _selected(self, scope, _, dtype, depth):
+        shape = self._draft.shape(scope)
+        source, mask = self.any(scope, shape, dtype, depth + 1), self.any(scope, shape, np.bool_, depth + 1)
+        values = self._choose.pick(_UNARY[kind_of(dtype)]).format(f"{source}[{mask}]")
+        return f"({values}).sum(dtype={spelling(dtype)})"
+
     def _own_reduction(self, scope, source, options, depth):
         choose, zero = self._choose, f"{spelling(source.dtype)}(0)"
         self._draft.note_work(scope.inner(repeats=(*scope.repeats, *source.shape)), ())
@@ -191,15 +206,14 @@ class Expressions:
         return self.views.of(scope, self.views.indices(shape, extent), shape)
 
     def _computed(self, scope, shape, dtype, depth):
-        inner, names = scope, [self._draft.name("j") for _ in shape]
-        for name, extent in zip(names, shape, strict=True):
-            inner = inner.in_loop(extent, name)
-        element = self.any(inner.in_parallel(), (), dtype, depth - 1)
+        names = [self._draft.name("j") for _ in shape]
+        element = self.any(scope.in_loops(shape, names).in_parallel(), (), dtype, depth - 1)
         return f"kdsl.compute({spelled(shape)}, lambda {', '.join(names)}: {element}, {spelling(dtype)})"
 
     def _made(self, scope, shape, dtype, depth):
         choose, kind = self._choose, spelling(dtype)
-        match choose.weighted({"copy": 4, "zeros": 3, "full": 1, "joined": 3, "stretched": 1, "counted": 1}):
+        forms = {"copy": 4, "zeros": 3, "full": 1, "joined": 3, "stretched": 1, "counted": 1, "rolled": 2}
+        match choose.weighted(forms | {"scanned": 3 * (dtype is not np.bool_)}):
             case "copy":
                 return Value(f"{self.any(scope, shape, dtype, depth)}.copy()", dtype, shape, same_strides=True)
             case "full":
@@ -208,6 +222,11 @@ class Expressions:
                 axis, at = choose.below(len(shape)), choose.pick((1, -1, 2, self._draft.integer()))
                 parts = [f"{self.any(scope, shape, dtype, depth)}[{':, ' * axis}{key}]" for key in (f"{at}:", f":{at}")]
                 return f"np.concatenate({spelled(parts)}, {axis})"
+            case "rolled":
+                shift = choose.pick((1, -1, self._draft.integer()))
+                return f"np.roll({self.any(scope, shape, dtype, depth)}, {shift}, {choose.below(len(shape))})"
+            case "scanned":
+                return f"{self.any(scope, shape, dtype, depth)}.cumsum({choose.below(len(shape))}, {kind})"
             case "stretched":
                 source = self.operand(scope, shape, dtype, depth)
                 text = f"np.broadcast_to({source}, {spelled(shape)})"

@@ -1,5 +1,8 @@
 """Writes the statements of an array program, each as a list of lines."""
 
+import re
+from collections import Counter
+
 import numpy as np
 
 from fuzzing.arrays.draft import Scope, Value
@@ -22,7 +25,8 @@ class Statements:
         scope, lines = Scope(), []
         while draft.statements_left > 0:
             lines += self._statement(scope)
-        results = [each for each in scope.variables[-3:] if choose.chance(45 if each.shape else 90)]
+        mentions = Counter(re.findall(r"\w+", " ".join(lines)))
+        results = [each for each in scope.variables[-4:] if choose.chance(25 if mentions[each.text] > 1 else 90)]
         if not (results or draft.written) or choose.chance(55):
             results.append(self._held(scope, draft.shape(scope), self._dtype(scope)))
         for placeholder, inner in self._early_returns.items():
@@ -38,6 +42,7 @@ class Statements:
             self._write: 30,
             self._rebind: (30 if scope.repeats else 6) * bool(scope.rebindable),
             self._accumulate: 25 * bool(scope.accumulators),
+            self._threads_loop: 15 * scope.in_block,
         }
         others = {
             self._write_some: 6,
@@ -47,6 +52,7 @@ class Statements:
             self._shrinking_loop: 3 * nests,
             self._branch: 6 * nests,
             self._helper: 3 * nests,
+            self._computation: 3 * (nests and not scope.repeats),
             self._jump: (6 if scope.repeats else 2) * bool(scope.jumps),
         }
         return self._draft.form(usual, others)(scope)
@@ -147,12 +153,14 @@ class Statements:
             count = self._draft.extent(scope)
             key = self._expressions.indices(scope, (count,), shape[0], 1)
             value = self._expressions.operand(scope, (count, *shape[1:]), dtype, 1)
+            if dtype is not np.bool_ and choose.chance(35):  # `at` does not read its operands first, so they are new
+                return [*lines, f"np.add.at({target}, ({key}).copy(), {value} + 1)"]
         else:
             lines += self._bind(scope, self._held(scope, shape[: choose.between(1, len(shape))], np.bool_, 1), False)
             key = scope.variables[-1]
-            value = (
-                f"{self._any(scope, shape, dtype, 1)}[{key}]" if choose.chance(50) else self._any(scope, (), dtype, 2)
-            )
+            sources = [self._any(scope, shape, dtype, 1) for _ in range(choose.below(3))]
+            value = " ^ " if dtype is np.bool_ else " - "
+            value = value.join(f"{source}[{key}]" for source in sources) or self._any(scope, (), dtype, 2)
         return [*lines, f"{target}[{key}] {operator} {value}"]
 
     def _accumulate(self, scope):
@@ -161,16 +169,23 @@ class Statements:
 
     def _element_loop(self, scope):
         target, lines = self._target(scope)
-        inner, headers, key = scope, [], []
-        for extent in target.shape:
-            key.append(counter := self._draft.name("i"))
-            headers.append(f"for {counter} in {self._range(extent)}:")
-            inner = inner.in_loop(extent, counter)
-        value = self._any(inner, (), target.dtype, 1)
+        key = [self._draft.name("i") for _ in target.shape]
+        value = self._any(scope.in_loops(target.shape, key), (), target.dtype, 1)
         nest = [f"{target}[{', '.join(key)}] {self._operator(target.dtype)} {value}"]
-        for header in reversed(headers):
-            nest = [header, *indented(nest)]
+        for counter, extent in reversed(list(zip(key, target.shape, strict=True))):
+            nest = [f"for {counter} in {self._range(extent)}:", *indented(nest)]
         return [*lines, *nest]
+
+    def _threads_loop(self, scope):
+        """It fills a new array, so that it can read any other."""
+        shape, dtype = self._draft.shape(scope), self._dtype(scope)
+        key = [self._draft.name("i") for _ in shape]
+        value = self._any(scope.in_loops(shape, key).in_parallel(), (), dtype, 1)
+        new = Value(
+            f"{self._choose.pick(('kdsl.shared', 'np.empty'))}({spelled(shape)}, {spelling(dtype)})", dtype, shape
+        )
+        lines, key = self._bind(scope, new, rebindable=True), spelled(key)
+        return [*lines, f"for {key} in kdsl.threads({spelled(shape)}):", f"    {scope.variables[-1]}[{key}] = {value}"]
 
     def _range(self, extent):
         forms = {"range({})": 12, "range(1, {})": 2, "range({} - 1, -1, -1)": 2, "range(0, {}, 3)": 1}
@@ -183,6 +198,10 @@ class Statements:
             shape, dtype = draft.shape(scope), self._dtype(scope)
             for _ in range(choose.between(1, 2)):
                 lines += self._bind(scope, self._held(scope, shape, dtype, 2, writable=True), rebindable=True)
+        if choose.chance(15):
+            inner, test = scope.in_loop(THREE), self._any(scope, (), np.bool_, 1)
+            header = [f"{counter} = 0", f"while {counter} < 3 and ({counter} < 1 or {test}):"]
+            return [*lines, *header, *indented([f"{counter} += 1"]), *self._block(inner)]
         if choose.chance(50):
             steps = choose.pick((2, 3, draft.integer(), "min(n, 5)"))
             return [*lines, f"for {counter} in range({steps}):", *self._block(scope.in_loop(THREE))]
@@ -202,11 +221,14 @@ class Statements:
             lines += self._bind(scope, Value(zero, target.dtype, own), rebindable=False)
             totals = scope.variables[-1:]
         written = target.owners.union(*(total.owners for total in totals))
-        inner = scope.in_loop(shape[0], counter).in_parallel(written).inner(accumulators=tuple(totals))
+        in_block = not scope.parallel and choose.chance(35)
+        inner = scope.in_loop(shape[0], counter).in_parallel(written)
+        inner = inner.inner(accumulators=tuple(totals), in_block=in_block)
         first = self._bind(inner, Value(f"{target}[{counter}]", target.dtype, shape[1:]), False, prefix="w")
         row, block = inner.variables[-1], self._block(inner)
         last = [f"{row}[...] {self._operator(row.dtype)} {self._any(inner, row.shape, row.dtype)}"] * choose.chance(70)
-        return [*lines, f"for {counter} in kdsl.parallel({shape[0]}):", *indented(first), *block, *indented(last)]
+        header = f"for {counter} in kdsl.{'blocks' if in_block else 'parallel'}({shape[0]}):"
+        return [*lines, header, *indented(first), *block, *indented(last)]
 
     def _shrinking_loop(self, scope):
         shape = tuple(extent for extent in self._draft.shape(scope) if extent is not ONE) or (THREE,)
@@ -242,3 +264,13 @@ class Statements:
         lines = [f"def {helper}{spelled(parameters)}:", *lines, *indented([f"return {results[0]}"])]
         scope.helpers.append((helper, parameters))
         return [*lines, *self._bind(scope, self._expressions.call(scope, helper, parameters, 2), rebindable=False)]
+
+    def _computation(self, scope):
+        """`kdsl.compute` with a function that has statements, and arrays of its own."""
+        draft = self._draft
+        shape, dtype, name, counter = (draft.extent(scope),), self._dtype(scope), draft.name("h"), draft.name("j")
+        inner = scope.in_loop(shape[0], counter).in_parallel()
+        block = indented(self._define(inner)) + self._block(inner)
+        lines = [f"def {name}({counter}):", *block, *indented([f"return {self._any(inner, (), dtype)}"])]
+        value = Value(f"kdsl.compute({shape[0]}, {name}, {spelling(dtype)})", dtype, shape)
+        return [*lines, *self._bind(scope, value, rebindable=False)]
