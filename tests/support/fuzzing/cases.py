@@ -67,7 +67,9 @@ def _case_of(draft, body):
     parameters = [array.name for array in draft.arrays] + [scalar.text for scalar in draft.scalars]
     for size in (size for size in SIZES if re.search(rf"\b{size}\b", mentioned)):
         axes = [(array.name, array.extents.index(size)) for array in draft.arrays if size in array.extents]
-        if axes and not choices.chance(25):
+        if size in draft.constant_sizes:
+            body.insert(0, f"{size} = {draft.constant_sizes[size]}")
+        elif axes and not choices.chance(25):
             name, axis = choices.pick(axes)
             body.insert(0, f"{size} = {name}.shape[{axis}]" if axis else f"{size} = len({name})")
         else:

@@ -102,6 +102,7 @@ class Draft:
         self.scalars: list[Expression] = []
         self.helpers: list[str] = []
         self.nests: set[tuple[str, ...]] = set()  # the extents of loops within each other
+        self.constant_sizes: dict[str, int] = {}  # which the kernel assigns itself
         self._numbers = itertools.count()
 
     def name(self, prefix):

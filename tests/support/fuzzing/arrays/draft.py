@@ -143,6 +143,8 @@ class ArrayDraft(Draft):
 
     def sizes(self, number):
         """For the input with that number. Extents of 1 and short rows are rare, since each is compiled apart."""
+        if self.constant_sizes:
+            return self.constant_sizes
         choose = self.choices
         sizes = {name: choose.pick((choose.between(4, 40), 5, 8, 16, 17, 33)) for name in SIZES}
         most = _USUAL_WORK
@@ -160,7 +162,16 @@ class ArrayDraft(Draft):
                     sizes[choose.pick(lasts or SIZES)] = 9000 + 98 * choose.below(256)
         elif number == 3 and choose.chance(60):
             sizes[choose.pick("nnmmp")] = choose.pick((0, 1, 1, 2, 3))
+        return self._affordable(sizes, most)
 
+    def fix_sizes(self):
+        """Gives the lines that cut the parameters to constant shapes, as a tile has."""
+        sizes = {name: self.choices.pick((16, 32, 64, 8, 4, 3, 24, 33, 100)) for name in SIZES}
+        self.constant_sizes = self._affordable(sizes, _MOST_WORK // 10)
+        keys = (", ".join(f":{extent}" for extent in array.extents) for array in self.arrays)
+        return [f"{array.name} = {array.name}[{key}]" for array, key in zip(self.arrays, keys, strict=True)]
+
+    def _affordable(self, sizes, most):
         def largest(shapes):
             return max((eval(" * ".join(["1", *map(str, shape)]), {}, sizes) for shape in shapes), default=0)
 

@@ -32,7 +32,7 @@ class Statements:
         for placeholder, inner in self._early_returns.items():
             early = spelled(self._expressions.result(inner, like) for like in results)
             lines = [line.replace(placeholder, early) for line in lines]
-        return [*lines, f"return {spelled(results)}"]
+        return [*(draft.fix_sizes() if choose.chance(25) else ()), *lines, f"return {spelled(results)}"]
 
     def _statement(self, scope):
         self._draft.statements_left -= 1
