@@ -161,6 +161,11 @@ class Dependences:
             width = Polynomial.of(abs(step)) if step else ours[0]
             if self._exceeds(ours[1], theirs[1], -width + 1) and self._exceeds(theirs[1], ours[1], -width + 1):
                 return True
+            # Or it does so again and again, a whole sweep of the loop further on, as in a grid-stride loop.
+            sweep = (step or 0) * ((self._prover.form(self._loop.ub) - self._prover.form(self._loop.lb)).constant or 0)
+            near = [_without_multiples(rest, sweep) for rest in (ours[1], theirs[1])] if sweep else []
+            if near and self._exceeds(near[0], near[1], -width + 1) and self._exceeds(near[1], near[0], -width + 1):
+                return True
         return self._exceeds(first, second, 1) or self._exceeds(second, first, 1)
 
     def _collide(self, first: tuple[Polynomial, ...], second: tuple[Polynomial, ...]) -> bool:
@@ -206,3 +211,7 @@ class Dependences:
             if isinstance(op, scf.IfOp | scf.WhileOp) or not all(map(self._is_invariant, op.operands[:2])):
                 return False
         return True
+
+
+def _without_multiples(polynomial: Polynomial, number: int) -> Polynomial:
+    return Polynomial({atoms: factor for atoms, factor in polynomial.terms.items() if factor % number or not atoms})

@@ -95,7 +95,24 @@ class Intervals:
             return inner if inner[0] >= 0 else (0, (1 << bit_width(operands[0].type)) - 1)
         if opcode == "absi":
             return 0, max(map(abs, self.of(operands[0])))
+        if opcode == "muli" and not within(product(*map(self.of, operands)), limits(value)):
+            x, y = operands
+            most = self._size_of_product(x, y) or self._size_of_product(y, x)
+            return (-most, most) if most else None
         return _binary(opcode, bit_width(value.type), *map(self.of, operands)) if opcode in _BINARY else None
+
+    def _size_of_product(self, value: SSAValue, divisor: SSAValue, depth: int = 6) -> int | None:
+        """A bound on `abs(value * divisor)` where `value` counts up to a quotient by it, as a tile's number does."""
+        size, (opcode, operands) = max(map(abs, self.of(divisor))), definition(value)
+        if (number := integer_of(value)) is not None:
+            return abs(number) * size
+        if opcode == "floordivsi" and operands[1] is divisor:
+            return max(map(abs, self.of(operands[0]))) + size
+        loop = loop_counted_by(value)
+        if depth == 0 or not (loop or opcode in ("addi", "subi")):
+            return None
+        parts = [self._size_of_product(each, divisor, depth - 1) for each in ((loop.lb, loop.ub) if loop else operands)]
+        return None if None in parts else sum(filter(None, parts))
 
     def _hull(self, *values: SSAValue) -> Interval:
         return min(self.of(value)[0] for value in values), max(self.of(value)[1] for value in values)

@@ -225,8 +225,8 @@ class Prover:
                 yield [beyond(self.form(arm)) for arm in arms]
             case "extent", (length,):
                 yield [beyond(self.form(length)), *[beyond(0)] * (not lower)]
-            case "bound", (_, extent) if not lower:
-                yield [beyond(self.form(extent))]
+            case "bound", (index, extent):
+                yield [beyond(self.form(extent)), *[beyond(self.form(index))] * lower]
             case "floormod", (_, divisor):
                 yield [self.form(divisor) - 1, beyond(0 if lower else self.form(divisor) - 1)]
             case "floordivsi", (dividend, divisor) if (size := integer_of(divisor) or 0) > 0:
@@ -305,4 +305,5 @@ def _depth(block: Block | Operation) -> int:
 
 def _is_plausible(claim: Polynomial) -> bool:
     """False for a claim such as `n <= 1`, which would rule out nearly every call."""
-    return claim.offset > 1 or any(factor > 0 for monomial, factor in claim.terms.items() if monomial)
+    factors = [factor for monomial, factor in claim.terms.items() if monomial]
+    return any(factor > 0 or claim.offset >= -2 * factor for factor in factors)

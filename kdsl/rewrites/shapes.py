@@ -1,7 +1,8 @@
 """Settles broadcasts, slices and the shapes of carried arrays, by proofs or by what a guard can test."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import i1, i64
@@ -12,7 +13,7 @@ from kdsl.analysis.prover import Claims, Prover, nothing
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import definition, opcode_of
-from kdsl.dialects.structure import defined_in, loop_counted_by, replace, sources
+from kdsl.dialects.structure import defined_in, enclosing, is_placed, loop_counted_by, replace, sources
 from kdsl.dialects.types import array_type
 from kdsl.interface.program import Layout
 from kdsl.rewrites.checks import WIDE, FromArguments, evaluate
@@ -45,7 +46,7 @@ class ShapeSolver:
             for measure in self._kept:  # which grows meanwhile
                 broken += [] if self._stays(measure) else [measure]
             if not broken:
-                return any(not self._is_plain_query(op) for op in self._settled)
+                return bool(self._capped) or any(not self._is_plain_query(op) for op in self._settled)
             self._varying.update(broken)
 
     def apply(self) -> None:
@@ -148,8 +149,15 @@ class ShapeSolver:
             return False
         if isinstance(op, kd.BoundOp) and self._is_tiled(op.lhs) and any(map(_wants_margin, needs)):
             return False
+        if any(map(is_placed, enclosing(op))) and any(map(self._wants_one_tile, needs)):
+            return False
         self.prover.assume(needs)
         return True
+
+    def _wants_one_tile(self, need: Polynomial) -> bool:
+        """That a scalar argument, such as the size of a tile, exceed an extent."""
+        signs = {(atom in self._measures, factor > 0) for atoms, factor in need.terms.items() for atom in atoms}
+        return signs == {(True, False), (False, True)}
 
     def _is_tiled(self, index: SSAValue) -> bool:
         steps = self._form(index).terms.items()
@@ -171,6 +179,8 @@ class ShapeSolver:
         if (ends := _ends_of_one_slice(gap)) and self._unify(*map(self._form, ends)):
             self._zero.add(gap)
             return True
+        if self._may_assume and any(self._assume_whole_tiles(atom, gap) for atom in gap):
+            return True
         if not self._may_assume or 1 in (x.constant, y.constant) or gap.constant or not all(map(self._is_given, gap)):
             return False
         if not self.prover.fits(gap, WIDE.bitwidth):
@@ -181,6 +191,23 @@ class ShapeSolver:
                 self.prover.equate(atom, parts[1] * -slope)
                 return True
         self._zero.add(gap)
+        return True
+
+    def _assume_whole_tiles(self, end: SSAValue, gap: Polynomial) -> bool:
+        """Where `x[k : k + 16]` has to have 16 elements for each `k`, the length of `x` is a multiple of 16."""
+        opcode, operands = definition(end)
+        if opcode != "minsi" or not isinstance(op := end.owner, Operation) or not self._is_tiled(operands[0]):
+            return False
+        stop, extent = map(self._form, operands)
+        size, excess = math.gcd(*stop.terms.values()), stop - Polynomial.of(end)
+        if gap not in (excess, -excess) or size == 1 or not all(map(self._is_atom_of_call, extent)):
+            return False
+        if not self._holds([extent - stop + size - 1], op):
+            return False
+        tiles = self._top.op("floordivsi", evaluate(self._top, extent, {}), size)
+        self.prover.assume([Polynomial.of(tiles) * size - extent])
+        self.prover.equate(end, stop)
+        self._settled[op] = None
         return True
 
     def _measure(self, measure: Measure) -> Polynomial | None:
@@ -217,13 +244,18 @@ class ShapeSolver:
         return guess is not None and all(form is not None and agree(guess, form) for form in forms)
 
 
-def _ends_of_one_slice(gap: Polynomial) -> tuple[SSAValue, SSAValue] | None:
-    """The two extents in `min(stop, first) - min(stop, second)`."""
-    if len(gap.terms) == 2 and not sum(gap.terms.values()):
-        match [list(map(definition, atoms)) for atoms in gap.terms]:
-            case [[("minsi", (stop, first))], [("minsi", (same, second))]] if stop is same:
-                return first, second
-    return None
+def _ends_of_one_slice(gap: Polynomial) -> Collection[SSAValue]:
+    """The two extents in sums of `min(bound, first) - min(bound, second)`."""
+    by_bound: Counter[SSAValue] = Counter()
+    extents: dict[SSAValue, None] = {}
+    for atoms, factor in gap.terms.items():
+        match list(map(definition, atoms)):
+            case [("minsi", (bound, extent))]:
+                by_bound[bound] += factor
+                extents[extent] = None
+            case _:
+                return ()
+    return extents if len(extents) == 2 and not any(by_bound.values()) else ()
 
 
 def _wants_margin(need: Polynomial) -> bool:

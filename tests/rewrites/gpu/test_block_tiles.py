@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agreement import TARGETS, fast_ir, like_python, whole
-from on_device import fast_ptx, on_device
+from on_device import fast_ptx, on_device, traffic_of
 
 import kdsl
 
@@ -109,3 +109,30 @@ def test_only_its_keys_and_values_pass_through_shared_memory():
     assert text.count("device.shared") == 2 and "tile.mma" in text
     assert len(re.findall(r"wait_copies.*\n.*device\.barrier", text)) == 1  # the next ones are on their way meanwhile
     assert ".local" not in fast_ptx(ATTENTION["flash_attention"].py_func, *arguments)
+
+
+def whole_tiles(x, out):
+    for n in kdsl.blocks(len(out)):
+        tile, total = kdsl.shared(64, x.dtype), np.zeros(64, x.dtype)
+        for k in range(0, x.shape[1], 64):
+            tile[:] = x[n, k : k + 64]
+            total += tile[::-1]
+        out[n] = total
+
+
+test_tiles_that_must_be_whole = like_python(*((whole(2, n), whole(2, 64)) for n in (0, 128, 129, 130)))(whole_tiles)
+
+
+def slices_of_run_time_size(x, out, size):
+    for n in kdsl.blocks((len(x) + size - 1) // size):
+        out[n * size : (n + 1) * size] = 2 * x[n * size : (n + 1) * size]
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [(whole_tiles, (whole(2, 128), whole(2, 64))), (slices_of_run_time_size, (whole(300), whole(300), 128))],
+)
+def test_the_fast_version_takes_several_tiles(function, arguments):
+    (launch,) = traffic_of(function, *arguments).launches
+    assert "in_range" in launch[0]
+    assert "could not broadcast" not in fast_ir(function, *arguments, target="cuda")

@@ -249,3 +249,34 @@ def test_a_check_that_fails_before_a_barrier(x, where):
             row[t] = x[n, where[t]]
         for t in kdsl.threads(40):
             x[n, t] = row[39 - t]
+
+
+def strided_by_the_grid(x, y):
+    for n in kdsl.blocks(3):
+        for t in kdsl.threads(32):
+            for i in range(n * 32 + t, len(x), 3 * 32):
+                y[i] += x[i]
+
+
+def by_run_time_tiles(x, y, size):
+    for n in kdsl.blocks(-(-len(x) // size)):
+        for t in kdsl.threads(size):
+            if (i := n * size + t) < len(x):
+                y[i] += x[i]
+
+
+@pytest.mark.parametrize(("function", "more"), [(strided_by_the_grid, ()), (by_run_time_tiles, (48,))])
+def test_the_usual_ways_to_number_threads_need_no_check_and_no_atomic(function, more):
+    traffic_of(function, whole(300), whole(300, seed=1), *more)
+    assert not re.search(r"kd\.(index|update)", fast_ir(function, whole(300), whole(300), *more, target="cuda"))
+
+
+@like_python((whole(200), whole(200)))
+def test_sweeps_that_overlap_still_add_up(x, y):
+    for n in kdsl.blocks(3):
+        for t in kdsl.threads(32):
+            for i in range(n * 32 + t, len(x), 2 * 32):
+                y[i] += x[i]
+
+
+test_run_time_tiles = like_python(*((whole(70), whole(70), size) for size in (0, -3, 1, 1 << 17)))(by_run_time_tiles)

@@ -166,10 +166,13 @@ def _block_size(body: Body) -> int:
         widths = [child.area for child in group.children.values()] or [1]
         return None if group.area is None or None in widths else group.area * max(filter(None, widths), default=1)
 
+    def is_exact(group: Group) -> bool:
+        return all(extent.constant is not None for extent in group.extents.values())
+
     groups = body.groups.values()
     products = [group for group in groups if PRODUCT in group.outer.attributes]
-    if by_hand := [size for group in groups if group.by_hand and (size := area(group))]:
-        size = min(max(by_hand), MOST_THREADS)
+    if by_hand := [(is_exact(group), size) for group in groups if group.by_hand and (size := area(group))]:
+        size = min(max(by_hand)[1], MOST_THREADS)
     else:
         each = _SUMS_EACH if products else _ELEMENTS_EACH
         sizes = (BLOCK_SIZE if (n := area(group)) is None else n // each for group in products or groups)
