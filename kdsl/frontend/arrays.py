@@ -43,6 +43,8 @@ from kdsl.language import arrays as primitives
 from kdsl.language.errors import CompileError
 from kdsl.library.replacements import ARRAY_METHODS, ARRAY_PROPERTIES
 
+_PLACE_OF_OUT: dict[Value, int] = {np.clip: 3, np.round: 2, np.around: 2}
+
 
 def array_attribute(t: Trace, array: Array, name: str) -> Value:
     match name:
@@ -113,7 +115,8 @@ def _put_result(t: Trace, name: str, result: Value, target: Array, where: Value,
 def lifted(t: Trace, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     """A function of numbers, called for each element of those arguments that are arrays."""
     kwargs = dict(kwargs)
-    out = kwargs.pop("out", None)
+    place = _PLACE_OF_OUT.get(function, len(args))
+    args, out = (args[:place], args[place]) if len(args) == place + 1 else (args, kwargs.pop("out", None))
 
     def on_numbers(*numbers: Value) -> Value:
         return t.call(function, *numbers[: len(args)], **dict(zip(kwargs, numbers[len(args) :], strict=True)))

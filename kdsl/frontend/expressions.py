@@ -10,7 +10,7 @@ import numpy as np
 
 from kdsl.dialects.locations import suggest_name
 from kdsl.frontend import objects
-from kdsl.frontend.collecting import as_array, collects_items
+from kdsl.frontend.collecting import Collector, as_array, collector_for
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import truth
 from kdsl.frontend.evaluation import evaluate_known, refuse_own_methods, run_python, special_method
@@ -193,8 +193,8 @@ class Expressions:
 
     def _call(self, node: ast.Call) -> Value:
         function, first = self.evaluate(node.func), node.args[0] if node.args else None
-        if isinstance(first, ast.ListComp) and collects_items(function):
-            args = [self._comprehension(first, may_be_array=True), *self._spread(node.args[1:])]
+        if isinstance(first, ast.ListComp) and (collect := collector_for(function)):
+            args = [self._comprehension(first, collect), *self._spread(node.args[1:])]
         else:
             args = self._spread(node.args)
         keys = [keyword.arg and ast.Constant(keyword.arg) for keyword in node.keywords]
@@ -239,27 +239,25 @@ class Expressions:
         holds = truth(self.t, result)
         return self._choose(node, holds, lambda: self._comparison(node, right, rest[1:]), lambda: result)
 
-    def _comprehension(self, node: _Comprehension, may_be_array: bool = False) -> Value:
+    def _comprehension(self, node: _Comprehension, collect: Collector | None = None) -> Value:
         t, first = self.t, node.generators[0]
         inner = Expressions(self.frame.nested(bound_in(generator.target for generator in node.generators)))
         stream = stream_of(t, *self._operands(first.iter, first.iter))
-        is_array = may_be_array and not first.ifs and not is_known((stream.lower, stream.upper))
-        if (
-            isinstance(node, ast.GeneratorExp | ast.ListComp)
-            and len(node.generators) == 1
-            and (is_array or isinstance(node, ast.GeneratorExp))
-        ):
+        collect = None if first.ifs or is_known((stream.lower, stream.upper)) else collect
+        is_lazy = len(node.generators) == 1 and (collect or isinstance(node, ast.GeneratorExp))
+        if is_lazy and isinstance(node, ast.GeneratorExp | ast.ListComp):
 
             def item(k: Value) -> Value:
                 inner.assign(first.target, stream.item(k))
-                return inner.evaluate(node.elt)
+                nests = collect is as_array and isinstance(node.elt, ast.ListComp)
+                return inner._comprehension(node.elt, collect) if nests else inner.evaluate(node.elt)  # type: ignore[arg-type]
 
             def keeps(k: Value) -> bool | Scalar:
                 inner.assign(first.target, stream.item(k))
                 return inner.condition(ast.copy_location(ast.BoolOp(ast.And(), first.ifs), first.ifs[0]))
 
-            if is_array:
-                return as_array(t, replace(stream, item=item))
+            if collect:
+                return collect(t, replace(stream, item=item, is_range=False))
             if first.ifs:
                 return Filtered(replace(stream, item=keeps, once=t.path), lambda: inner.evaluate(node.elt), item)
             return replace(stream, item=item, once=t.path, is_range=False)

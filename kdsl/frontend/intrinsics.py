@@ -141,6 +141,7 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     parallel: streams.make_parallel,
     blocks: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.BLOCKS),
     threads: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.THREADS),
+    np.ndenumerate: collecting.ndenumerate,
     np.ndindex: streams.make_ndindex,
     slice: lambda t, /, *bounds: run_python(t, slice, *bounds),
     enumerate: streams.enumerated,

@@ -74,7 +74,7 @@ _LONGEST_UNROLLED_POWER = 64
 
 def operate(t: Trace, name: str, *operands: Value) -> Value:
     entry, operands = OPERATORS[name], tuple(as_number(t, operand) for operand in operands)
-    if _are_arrays(operands):
+    if _are_arrays(name, operands):
         if name == "matmul":
             return t.call(np.matmul, *operands)
         return elementwise(t, functools.partial(_on_elements, t, name), operands)
@@ -110,9 +110,12 @@ def operate_in_place(t: Trace, name: str, target: Value, operand: Value) -> Valu
     return operate(t, name, target, operand)
 
 
-def _are_arrays(operands: Sequence[Value]) -> bool:
+def _are_arrays(name: str, operands: Sequence[Value]) -> bool:
     """Whether this is an operation of NumPy's, on arrays and on what it makes arrays of."""
-    return any(isinstance(x, Array) for x in operands) and all(is_array_like(x) or number_type(x) for x in operands)
+    if not any(map(is_array_like, operands)) or not all(is_array_like(x) or number_type(x) for x in operands):
+        return False
+    has_scalar = any(not type.python for type in map(number_type, operands) if type)
+    return any(isinstance(x, Array) for x in operands) or (has_scalar and name != "mul")  # `*` repeats a sequence
 
 
 def _on_elements(t: Trace, name: str, *numbers: Value) -> Value:

@@ -34,11 +34,11 @@ def collected(length: Value, item: Callable[[Value], Value], are_arrays: bool) -
         return compute(length, item)
     if length == 0:
         raise ValueError("an empty list makes a vector, but a kernel needs the shape of its items here")
-    first = item(0)
+    first = asarray(item(0))
     result = allocate((length, *first.shape), first.dtype)
     result[0] = first
     for k in range(1, length):
-        row = item(k)
+        row = asarray(item(k))
         require_equal(first.shape, row.shape, "the requested array has an inhomogeneous shape")
         result[k] = row
     return result
@@ -98,9 +98,13 @@ def _needs_copy(a: Value, dtype: Value) -> Value:
 
 
 @implements(np.astype, method="astype")
-def astype(a: Value, /, dtype: Value, *, copy: Known = True) -> Value:
+def astype(a: Value, /, dtype: Value, order: Known = "K", casting: Known = "unsafe", *, copy: Known = True) -> Value:
+    if casting != "unsafe":
+        require(np.can_cast(a.dtype, dtype, casting), "TypeError: `astype` cannot cast with this casting rule")
     if not isinstance(a, np.ndarray):
         return a.astype(dtype)
+    if order != "K":
+        return copy_(astype(a, dtype), order) if copy else asarray(a, dtype, order)
     if not copy and a.dtype == dtype:
         return a
     if selection_of(a):

@@ -77,6 +77,8 @@ def dstack(tup: Value) -> Value:
 
 @implements(np.column_stack)
 def column_stack(tup: Value) -> Value:
+    if isinstance(tup, np.ndarray):
+        return concatenate(np.atleast_2d(tup.T).T[..., None] if tup.ndim < 3 else tup, 1)
     return concatenate([np.atleast_2d(each).T if np.ndim(each) < 2 else each for each in tup], 1)
 
 
@@ -112,11 +114,14 @@ def tile(A: Value, reps: Value) -> Value:
     reps = [operator.index(count) for count in as_tuple(reps)]
     a = with_rank(np.asarray(A), len(reps))
     reps = [*[1] * (a.ndim - len(reps)), *reps]
+    shape = [extent * count for extent, count in zip(a.shape, reps, strict=True)]
+    if shape and not (same(reps[-1], 1) or same(a.shape[-1], 1)):  # a division for each element would cost too much
+        rows = tile(a, (*reps[:-1], 1))[..., None, :]
+        return np.broadcast_to(rows, (*shape[:-1], reps[-1], a.shape[-1])).copy().reshape(shape)
 
     def source(i: Value, extent: Value, count: Value) -> Value:
         return i if same(count, 1) else 0 if same(extent, 1) else i % max(extent, 1)
 
-    shape = [extent * count for extent, count in zip(a.shape, reps, strict=True)]
     return compute(shape, lambda *i: at(a, *[source(*each) for each in zip(i, a.shape, reps, strict=True)]), a.dtype)
 
 

@@ -1,5 +1,6 @@
 """Norms, and the factorisations that need no iteration."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -179,3 +180,13 @@ def matrix_power(a: Value, n: Known) -> Value:
         return a if n == 1 else matrix_power(inv(a), -n)
     half = matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Value) -> Value:
+    """Sizes are not known yet, so it starts from the right if a vector stands there, and else from the left."""
+    if len(arrays) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if np.ndim(arrays[-1]) == 1:
+        return functools.reduce(lambda right, left: np.dot(left, right), arrays[::-1])
+    return functools.reduce(np.dot, arrays)

@@ -91,8 +91,9 @@ def kron(a: Value, b: Value) -> Value:
 
 
 @implements(np.cross, np.linalg.cross)
-def cross(a: Value, b: Value, *, axis: Known = -1) -> Value:
-    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+def cross(a: Value, b: Value, axisa: Known = -1, axisb: Known = -1, axisc: Known = -1, axis: Known = None) -> Value:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
     if not (usually(a.shape[-1] == 3) & usually(b.shape[-1] == 3)):
         raise ValueError("the cross product in a kernel takes vectors of 3 components")
     dtype, shape = np.result_type(a, b), (*np.broadcast_shapes(a.shape[:-1], b.shape[:-1]), 3)
@@ -103,7 +104,7 @@ def cross(a: Value, b: Value, *, axis: Known = -1) -> Value:
         # Without a fused multiplication, parallel vectors give exactly 0.
         return rounded(at(a, *second) * at(b, *third)) - rounded(at(a, *third) * at(b, *second))
 
-    return np.moveaxis(compute(shape, component, dtype), -1, axis_of(axis, len(shape)))
+    return np.moveaxis(compute(shape, component, dtype), -1, axis_of(axisc, len(shape)) if len(shape) > 1 else 0)
 
 
 def _convolved(a: Value, v: Value, mode: str, is_correlation: bool) -> Value:
@@ -118,10 +119,14 @@ def _convolved(a: Value, v: Value, mode: str, is_correlation: bool) -> Value:
     start = {"full": 0, "same": centre, "valid": min(n, m) - 1}[mode]
     length = {"full": n + m - 1, "same": max(n, m), "valid": abs(n - m) + 1}[mode]
 
+    def terms(i: Value, low: Value, high: Value) -> Value:
+        return fold((high - low,), lambda k: total(at(a, i - low - k)) * total(at(v, low + k)), np.add, total(0))
+
     def element(i: Value) -> Value:
-        low, high = max(start + i - n + 1, 0), min(start + i + 1, m)
-        terms = lambda k: total(at(a, start + i - low - k)) * total(at(v, low + k))  # noqa: E731
-        return fold((high - low,), terms, np.add, total(0))
+        i += start
+        if (i >= m - 1) & (i < n):  # away from the ends, all lanes take the same steps
+            return terms(i, 0, m)
+        return terms(i, max(i - n + 1, 0), min(i + 1, m))
 
     return compute(length, element, dtype)
 

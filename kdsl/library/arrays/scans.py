@@ -73,6 +73,14 @@ def cumprod(a: Value, axis: Axis = None, dtype: Value = None, out: Value = None)
     return accumulate(np.multiply, flat(a) if axis is None else np.atleast_1d(a), axis or 0, dtype, out)
 
 
+@implements(getattr(np, "cumulative_sum", None))
+def cumulative_sum(x: Value, /, *, axis: Axis = None, dtype: Value = None, include_initial: Known = False) -> Value:
+    if axis is None and np.ndim(x) > 1:
+        raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+    sums = cumsum(x, axis, dtype)
+    return np.insert(sums, 0, 0, axis) if include_initial else sums
+
+
 @implements(ufunc_method="reduceat")
 def reduceat(
     ufunc: Value, array: Value, indices: Value, axis: Known = 0, dtype: Value = None, out: Value = None

@@ -41,6 +41,8 @@ test_ufuncs = like_numpy(
 test_other_functions = like_numpy(
     lambda x, a: np.clip(a, 0, x),
     lambda a: a.clip(max=1),
+    lambda x: np.clip(x, 0, 1, np.empty_like(x)),
+    lambda z: z[()] - (1, 2),
     lambda a: into(np.clip, a, 0, 2, like=a),
     lambda x: np.round(x / 3, 1),
     lambda x: (x / 3).round(),
@@ -60,6 +62,7 @@ test_other_functions = like_numpy(
 test_types = like_numpy(
     lambda a: a.astype(np.complex64),
     lambda a: a.astype(bool),
+    lambda a: a.astype(complex, "F", "safe"),
     lambda a: a.astype(a.dtype, copy=False),
     lambda x: np.astype(x, "i2"),
     lambda z: z.astype(int),
@@ -109,6 +112,7 @@ test_builtins = like_numpy(
     lambda a: max(a, key=np.sum),
     lambda z, a: z in a,
     lambda x: pow(x, 2),
+    lambda a: float(sum(value * p - q for (p, q), value in np.ndenumerate(a))),
     lambda z: float(z),
     kinds="f",
 )

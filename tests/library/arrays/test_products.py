@@ -26,7 +26,7 @@ test_other_products = like_numpy(
     lambda a, points: np.kron(points, a),
     lambda x, u: np.kron(x, u),
     lambda points: np.cross(points, points[::-1]),
-    lambda points: np.cross(points, [0, 0, 1]),
+    lambda points: np.cross(points.T, [0, 0, 1], axisa=0, axisc=0),
     lambda a, t: np.tensordot(t, a),
     lambda a, t: np.tensordot(t, a, ([1], [0])),
     lambda x, u: np.tensordot(x, u, 0),
@@ -75,6 +75,7 @@ test_factorisations = like_numpy(
     lambda definite: np.linalg.slogdet(definite),
     lambda definite: np.linalg.cholesky(definite),
     lambda s: np.linalg.matrix_power(s, 3),
+    lambda x, a, s: np.linalg.multi_dot([a, s, x]),
     kinds="ifc",
 )
 test_errors = raising(

@@ -81,6 +81,7 @@ test_scans = like_numpy(
     lambda x: x.cumsum(),
     lambda a: np.cumsum(a),
     lambda t: t.cumsum(1),
+    lambda a: np.cumulative_sum(a, axis=1, include_initial=True),
     lambda points: np.cumprod(points, -1),
     lambda z: z.cumsum(),
     lambda nans: np.maximum.accumulate(nans, 1),

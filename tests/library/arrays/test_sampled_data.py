@@ -43,7 +43,7 @@ test_quantiles = like_numpy(
     lambda nans: np.nanmedian(nans, 0, keepdims=True),
     lambda a: np.percentile(a, 30),
     lambda nans: np.quantile(nans, [0.1, 1.0], 1),
-    lambda points: np.nanpercentile(points.T, np.arange(3) * 45, 0),
+    lambda nans: np.nanpercentile(np.append(nans, 1), np.arange(3) * 45),
     lambda t: np.nanquantile(t, 0.5, (0, 2)),
     kinds="iuf",
 )
