@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kdsl.interface import registry
 from kdsl.interface.rewrites import as_rewrite, is_dialect
-from kdsl.kernel import forget_all_traces
+from kdsl.runtime.dispatch import Dispatcher
 from kdsl.runtime.lock import COMPILING
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Registration:
 
     def _take_effect(self) -> None:
         if self._has_rewrites:
-            forget_all_traces()  # so that no call has to ask whether the registry has changed
+            Dispatcher.forget_all_traces()  # so that no call has to ask whether the registry has changed
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import weakref
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
@@ -17,7 +16,6 @@ from kdsl.interface.signature import Signature
 from kdsl.language.sources import Source, receive, source_of
 from kdsl.runtime.dispatch import Dispatcher
 from kdsl.runtime.errors import OwnFramesHidden
-from kdsl.runtime.lock import COMPILING
 from kdsl.runtime.versions import holds
 
 if TYPE_CHECKING:
@@ -25,9 +23,6 @@ if TYPE_CHECKING:
 
     from kdsl.compiler.lowered import Lowered
     from kdsl.compiler.program import TracedProgram
-
-
-_dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class _Keywords(TypedDict, total=False):
@@ -58,8 +53,6 @@ class Kernel[**P, R]:
         """The function itself, which CPython runs as it is."""
         self._function, self._options = function, options
         self._dispatcher = Dispatcher(function, functools.partial(_program, function, options), options.target)
-        with COMPILING:
-            _dispatchers.add(self._dispatcher)
         self._renamed: FunctionType | None = None
         self.__call__ = self._first_call
 
@@ -143,11 +136,6 @@ def _restore(function: FunctionType, changes: dict[str, Any], sources: dict[str,
         return named.with_options(**changes) if changes else named
     sent = vars(function)
     return Kernel(pickling.renamed(function, sent["qualified_name"]), sent["options"].changed(changes))
-
-
-def forget_all_traces() -> None:
-    for dispatcher in list(_dispatchers):
-        dispatcher.forget()
 
 
 def _program(function: FunctionType, options: Options, signature: Signature) -> Program:

@@ -16,6 +16,7 @@ from kdsl.interface.rewrites import Rewrite, Rule
 from kdsl.language.sources import nested_codes
 
 _MAX_OBJECTS = 2000
+_ENTRIES = ("match_and_rewrite", "apply")
 
 
 class _Contents(Snapshot):
@@ -31,17 +32,16 @@ class Edits:
         self._reads: dict[tuple[int, str], Read] = {}
         self._contents: list[_Contents] = []
         self._objects: dict[int, object] = {}
-        self._namespaces: list[dict[str, Any]] = []  # of modules and instances, in which only `_attributes` count
-        self._attributes: set[str] = set()
+        self._namespaces: list[Any] = []  # classes, and the dicts of modules and instances
+        self._attributes = {"__call__", *_ENTRIES}  # which are all that count in those
         self._stored: set[str] = set()
         pending = list(rewrites)
         while pending and len(self._objects) < _MAX_OBJECTS:
             fresh = {id(value): value for value in pending if id(value) not in self._objects}
             self._objects |= fresh
             pending = [held for value in fresh.values() for held in self._look_into(value)]
-            for names in self._namespaces:
-                named = (name for name in self._attributes & names.keys() if (id(names), name) not in self._reads)
-                pending += [self._watch(names, name) for name in named]
+            pending += [member for holder in self._namespaces for member in self._named_in(holder)]
+            pending = [value for value in pending if id(value) not in self._objects]
 
     @property
     def reads(self) -> tuple[Read, ...]:
@@ -80,18 +80,24 @@ class Edits:
         if isinstance(value, tuple | list | dict):
             return list(value.values() if isinstance(value, dict) else value)
         if isinstance(value, type):
-            return [] if is_library(value.__module__) else self._look_into_class(value)
+            self._namespaces += [base for base in value.__mro__ if not is_library(base.__module__)]
+            return []
         names = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
-        if isinstance(names, dict) and not (isinstance(value, ModuleType) and is_library(value.__name__)):
-            self._namespaces.append(names)
+        if not isinstance(names, dict) or (isinstance(value, ModuleType) and is_library(value.__name__)):
+            return [kind]
+        if is_library(kind.__module__) and any(hasattr(kind, name) for name in _ENTRIES):
+            self._attributes |= names.keys()  # xDSL's own code reads them, and they may hold users' patterns
+        self._namespaces.append(names)
         return [kind]
 
-    def _look_into_class(self, kind: type) -> list[object]:
-        members = {name: member for name, member in vars(kind).items() if name == "__call__" or name[:2] != "__"}
-        for name, member in members.items():
-            if type(member) is FunctionType or not hasattr(type(member), "__get__"):
-                self._watch(kind, name)
-        return [*kind.__bases__, *members.values()]
+    def _named_in(self, holder: Any) -> Iterator[object]:
+        members = holder if isinstance(holder, dict) else vars(holder)
+        for name in self._attributes & members.keys():
+            member = members[name]
+            # Other descriptors give a new object at every look.
+            if members is holder or type(member) is FunctionType or not hasattr(type(member), "__get__"):
+                self._watch(holder, name)
+            yield member
 
     def _look_into_function(self, function: FunctionType) -> list[object]:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -101,8 +107,7 @@ class Edits:
         found = [self._watch(function, name) for name in ("__code__", "__defaults__", "__kwdefaults__")]
         codes = list(nested_codes(function.__code__))
         stored = {name for code in codes for name in names_in(code, "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")}
-        if function.__name__ not in ("__init__", "__post_init__"):
-            self._stored |= stored
+        self._stored |= stored
         for code in codes:
             self._attributes.update(code.co_names)
             found += [self._watch(function.__globals__, name) for name in globals_named(code)]

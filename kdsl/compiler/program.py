@@ -121,7 +121,7 @@ class TracedProgram:
 
     def _caught_up(self, module: ModuleOp, level: str) -> ModuleOp:
         """A copy without what rewrites have left that belongs to an earlier level, if they may have."""
-        if level != "traced" and any(firing.level == level for firing in self.rewriting.fired):
+        if any(firing.level == level for firing in self.rewriting.fired):
             pipeline.catch_up(module := module.clone(), level)
         return module
 

@@ -15,6 +15,9 @@ from xdsl.traits import RecursiveMemoryEffect
 from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
 
+ORIGINS = "kd.origins"
+"""An attribute of a `kd.primitive`: which results are the origin of the array before them, as it may not be new."""
+
 
 class Labelled(IRDLOperation):
     """Its body runs once, where the op stands, and yields its results."""

@@ -17,6 +17,7 @@ from kdsl.language.errors import CompileError
 
 Problems = Iterator[str]
 Types = Sequence[Attribute]
+_AFTER_SCHEDULING = frozenset({"simd", "launch", "device", "tile", "packed", "gpu"})
 _ON_INTEGERS = frozenset({"floormod", "usually", "extent", "bound", "meet", "stretch"})
 # Whether the operand is a float, whether the result is, and the sign of the change in width.
 _CASTS = {"extf": (True, True, 1), "truncf": (True, True, -1), "trunci": (False, False, -1)}
@@ -31,7 +32,7 @@ class InvalidIR(CompileError):
 
 
 def verify(module: ModuleOp, *, is_scheduled: bool = True) -> None:
-    """Raises InvalidIR for the first op that is wrong. Until they are scheduled, loops must have a step of 1."""
+    """Raises InvalidIR for the first op that is wrong. Before `scheduled`, loops have a step of 1 and no vectors."""
 
     def visit(block: Block, visible: set[SSAValue]) -> None:
         added: list[SSAValue] = list(block.args)
@@ -58,6 +59,8 @@ def verify(module: ModuleOp, *, is_scheduled: bool = True) -> None:
 
 
 def _problems(op: Operation, is_scheduled: bool) -> Problems:
+    if not is_scheduled and (op.dialect_name() in _AFTER_SCHEDULING or any(map(lanes_of, op.result_types))):
+        yield "vectors, tasks and grids belong to `scheduled` and `split`"
     if opcode := opcode_of(op):
         yield from _lane_wise(opcode, op.operand_types, op.results[0].type)
     if isinstance(op, Loop | scf.IfOp | scf.WhileOp):

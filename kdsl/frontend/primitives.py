@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Nesting, Values
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.regions import PrimitiveOp
+from kdsl.dialects.regions import ORIGINS, PrimitiveOp
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_type
 from kdsl.frontend.elements import in_ir, origin_of
 from kdsl.frontend.values import Array, Scalar, Symbolic, Value, describe, is_known, name_of, number_type
-from kdsl.interface.signature import take_apart
+from kdsl.interface.signature import NEW_ARRAY, take_apart
 from kdsl.language.errors import CompileError
 
 
@@ -37,12 +38,15 @@ def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callabl
     t.move_to(positions)
     assert body.last_op is not None
     dtypes = " ".join(leaf[0] for leaf in leaves if leaf)
-    outputs = iter(
-        t.b.create(PrimitiveOp, operands, body.last_op.operand_types, [body], label=name, dtypes=dtypes).results
-    )
+    op = t.b.create(PrimitiveOp, operands, body.last_op.operand_types, [body], label=name, dtypes=dtypes)
     if result is PathEnds:
         raise PathEnds
-    return _mapped(result, lambda leaf: _taken_from(outputs, leaf), t.fresh)
+    outputs = iter(op.results)
+    result = _mapped(result, lambda leaf: _taken_from(outputs, leaf), t.fresh)
+    origins = [leaf.origin for leaf in leaves_of(result) if isinstance(leaf, Array)]
+    if positions_of_origins := [output.index for output in op.results if output in origins]:
+        op.attributes[ORIGINS] = DenseArrayBase.from_list(i64, positions_of_origins)
+    return result
 
 
 def leaves_of(value: Value) -> Iterator[Value]:
@@ -82,7 +86,7 @@ def _yieldable(t: Trace, name: str, leaf: Value) -> Scalar | Array:
 
 def _values_of(leaf: Value) -> list[SSAValue]:
     if isinstance(leaf, Array):
-        return [leaf.base, *[leaf.origin] * (integer_of(leaf.origin) is None)]
+        return [leaf.base] if integer_of(leaf.origin) == 2 * NEW_ARRAY else [leaf.base, leaf.origin]
     return leaf.parts if isinstance(leaf, Scalar) else []
 
 

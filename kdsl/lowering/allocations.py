@@ -17,6 +17,7 @@ from kdsl.dialects.structure import (
     blocks_of,
     body_ops,
     enclosing,
+    erase,
     is_cooperative,
     passed_on,
     replace,
@@ -130,3 +131,8 @@ def _free_in(block: Block, outer: list[SSAValue], aliasing: Aliasing) -> None:
             kept = [other for other in (*outer, *live) if aliasing.may_overlap(value, other)]
             assert following is not None
             Builder.before(following).create(kd.FreeOp, [value, *kept])
+
+
+def drop_frees(function: func.FuncOp) -> None:
+    for op in [op for op in function.walk() if isinstance(op, kd.FreeOp)]:
+        erase(op)

@@ -10,7 +10,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.functions import SCHEDULE, STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
-from kdsl.lowering.allocations import insert_frees, place_allocations
+from kdsl.lowering.allocations import drop_frees, insert_frees, place_allocations
 from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views, split_own_reductions
 from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
@@ -25,7 +25,7 @@ from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline
 from kdsl.rewrites.gpu.blocks.staging import stage_products
 from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
-from kdsl.rewrites.inlining import inline_regions
+from kdsl.rewrites.inlining import inline_calls, inline_regions
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
@@ -34,11 +34,13 @@ from kdsl.rewrites.nests.panels import pack_panels
 from kdsl.rewrites.nests.pinning import pin_variables
 from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
+from kdsl.rewrites.origins import correct_origins
 from kdsl.rewrites.parallelism import make_serial, settle_parallelism
 from kdsl.rewrites.polls import insert_polls
 from kdsl.rewrites.schedules.record import follow_schedule
 from kdsl.rewrites.simplify import forward_stores, prune, simplify
 from kdsl.rewrites.sums import sum_in_runs
+from kdsl.rewrites.unroll import unroll_marked_loops
 
 
 def to_loops(module: ModuleOp) -> None:
@@ -137,9 +139,13 @@ def to_split(module: ModuleOp, device: DeviceType) -> None:
 
 
 def catch_up(module: ModuleOp, level: str) -> None:
-    """Lower what users' rewrites have left at `level` that belongs to an earlier one."""
+    """Lower what users' rewrites have left at `level` and the next step does not expect."""
+    if level in ("scheduled", "split"):
+        inline_regions(module)
+        return inline_math(module)
+    inline_calls(module)
+    correct_origins(kernel_of(module))
+    unroll_marked_loops(kernel_of(module))
+    drop_frees(kernel_of(module))  # where an array lives and dies is yet to be decided
     if level == "loops":
         _to_loops(kernel_of(module), refuses_races=False)  # a loop that cannot keep its promise runs in order
-    else:
-        inline_regions(module)
-        inline_math(module)

@@ -23,7 +23,7 @@ from kdsl.rewrites.user.firings import Fired, Firing, blame, never_settles, rais
 from kdsl.rewrites.user.rules import RuleObserver
 from kdsl.rewrites.watching import stepping
 
-_EDITS_PER_OP, _SPARE_EDITS, _MOST_SWEEPS = 20, 1000, 250
+_EDITS_PER_OP, _SPARE_EDITS, _MOST_SWEEPS, _MOST_ROUNDS = 20, 1000, 250, 25
 
 
 def apply_once(root: Operation, function: object) -> bool:
@@ -123,7 +123,7 @@ class _Run:
             with stepping(rewrite.name, self._module):
                 while matched := self._sweep(rewrite):
                     last, sweeps = rewrite, sweeps + 1
-                    if self._edits_left < 0 or max(sweeps, turn // len(rewrites)) > _MOST_SWEEPS:
+                    if self._edits_left < 0 or sweeps > _MOST_SWEEPS or turn > _MOST_ROUNDS * len(rewrites):
                         raise never_settles(rewrite, matched.name, positions_of(matched.location))
             self._review(rewrite, before, has_fired=bool(sweeps))
 

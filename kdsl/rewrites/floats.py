@@ -2,8 +2,10 @@
 
 import functools
 import math
+from typing import Any
 
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
+from xdsl.dialects.math import PowFOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from kdsl.analysis.costs import LIBRARY_OPCODES
@@ -12,12 +14,15 @@ from kdsl.dialects.builder import Builder
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import function_of
 from kdsl.dialects.locations import UNKNOWN
-from kdsl.dialects.opcodes import constant_of, definition, opcode_of
+from kdsl.dialects.opcodes import definition, opcode_of
 from kdsl.dialects.structure import replace
 from kdsl.dialects.types import dtype_of, element_of, lanes_of
 from kdsl.frontend.trace import trace_scalar_function
+from kdsl.interface.rewrites import rewrite
 from kdsl.interface.signature import ScalarSpec
+from kdsl.language.marks import constant
 from kdsl.library.math import FUNCTIONS
+from kdsl.rewrites.driver import apply_once
 from kdsl.rewrites.lanewise import in_lanes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.watching import step
@@ -28,30 +33,31 @@ _LARGEST_WHOLE_EXPONENT = 64
 @step
 def reduce_powers(function: func.FuncOp) -> bool:
     """x ** 2  ->  x * x, and likewise other small exponents, as far as that stays within 2 ULP."""
-    powers = [op for op in function.walk() if opcode_of(op) == "powf"]
-    for op in powers:
-        if (cheaper := _power(Builder.before(op), op.operands[0], constant_of(op.operands[1]))) is not None:
-            replace(op, [cheaper])
-    return bool(powers)
+    return apply_once(function, cheaper_power)
 
 
-def _power(b: Builder, x: SSAValue, exponent: float | None) -> SSAValue | None:
-    match exponent:
+@rewrite
+def cheaper_power(op: PowFOp, x: Any, y: Any) -> Any:
+    match exponent := constant(y):
         case 1:
             return x
         case -1:
-            return b.op("divf", 1, x)
+            return 1 / x
         case 2 | 3 | 4:
-            square = b.op("mulf", x, x)
-            return square if exponent == 2 else b.op("mulf", square, x if exponent == 3 else square)
+            square = x * x
+            return square if exponent == 2 else square * (x if exponent == 3 else square)
         case 0.5 | 1.5 | -0.5:
-            # Unlike sqrt, pow takes -0.0 and -inf as if they were positive.
-            base = b.select(b.op("f.oeq", x, -math.inf), math.inf, b.op("addf", x, 0.0))
-            root = b.op("sqrt", base)
-            return root if exponent == 0.5 else b.op("mulf", root, base) if exponent > 0 else b.op("divf", 1, root)
+            return _half_power(Builder.before(op), op.lhs, exponent)
         case float() if exponent.is_integer() and 0 < abs(exponent) <= _LARGEST_WHOLE_EXPONENT:
-            return _whole_power(b, x, int(exponent))
+            return _whole_power(Builder.before(op), op.lhs, int(exponent))
     return None
+
+
+def _half_power(b: Builder, x: SSAValue, exponent: float) -> SSAValue:
+    """Unlike sqrt, pow takes -0.0 and -inf as if they were positive."""
+    base = b.select(b.op("f.oeq", x, -math.inf), math.inf, b.op("addf", x, 0.0))
+    root = b.op("sqrt", base)
+    return root if exponent == 0.5 else b.op("mulf", root, base) if exponent > 0 else b.op("divf", 1, root)
 
 
 def _whole_power(b: Builder, x: SSAValue, exponent: int) -> SSAValue:
@@ -80,16 +86,20 @@ def _whole_power(b: Builder, x: SSAValue, exponent: int) -> SSAValue:
 @step
 def fuse_multiply_adds(root: Operation) -> None:
     """a * b + c  ->  fma(a, b, c). Done here rather than by LLVM, so that vector bodies and scalar tails agree."""
-    for op in [op for op in root.walk() if opcode_of(op) in ("addf", "subf")]:
-        subtracts = opcode_of(op) == "subf"
-        for place in (1, 0):
-            product, other = op.operands[place], op.operands[1 - place]
-            opcode, factors = definition(product)
-            if opcode == "mulf" and product.has_one_use() and product.owner.parent is op.parent:
-                b, (x, y) = Builder.before(op), factors
-                x = b.op("negf", x) if subtracts and place == 1 else x
-                replace(op, [b.op("fma", x, y, b.op("negf", other) if subtracts and place == 0 else other)])
-                break
+    apply_once(root, fused_multiply_add)
+
+
+@rewrite
+def fused_multiply_add(op: arith.AddfOp | arith.SubfOp) -> SSAValue | None:
+    subtracts = type(op) is arith.SubfOp
+    for place in (1, 0):
+        product, other = op.operands[place], op.operands[1 - place]
+        opcode, factors = definition(product)
+        if opcode == "mulf" and product.has_one_use() and product.owner.parent is op.parent:
+            b, (x, y) = Builder.before(op), factors
+            x = b.op("negf", x) if subtracts and place == 1 else x
+            return b.op("fma", x, y, b.op("negf", other) if subtracts and place == 0 else other)
+    return None
 
 
 @step

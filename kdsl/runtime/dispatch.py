@@ -2,10 +2,11 @@
 
 import ctypes
 import itertools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -57,6 +58,8 @@ class _Call:
 
 
 class Dispatcher:
+    _with_traces: ClassVar[weakref.WeakSet["Dispatcher"]] = weakref.WeakSet()
+
     def __init__(self, function: Callable[..., Any], tracer: Tracer, target: Target | None) -> None:
         self._function = function
         self._tracer = tracer
@@ -70,11 +73,12 @@ class Dispatcher:
         """The kernel as a builtin function. The first in a process compiles the native entry."""
         return new_entry(self._table)
 
-    def forget(self) -> None:
-        """Trace anew at the next call."""
+    @classmethod
+    def forget_all_traces(cls) -> None:
         with COMPILING:
-            self._traces = {}
-            self._publish_rows()
+            for dispatcher in list(cls._with_traces):
+                dispatcher._traces = {}
+                dispatcher._publish_rows()
 
     def specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target | None = None
@@ -129,6 +133,7 @@ class Dispatcher:
         with COMPILING:
             self._traces = {key: trace for key, trace in self._traces.items() if trace.is_current()}
             self._publish_rows()
+            self._with_traces.add(self)
             if signature not in self._traces:  # or else another thread has just traced it
                 self._traces[signature] = Trace(signature, self._tracer(signature))
             return self._traces[signature]

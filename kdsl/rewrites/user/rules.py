@@ -28,7 +28,7 @@ from kdsl.language.errors import RewriteError
 from kdsl.language.marks import is_primitive
 from kdsl.rewrites.user.calls import Call, Speller
 from kdsl.rewrites.user.examples import Example
-from kdsl.rewrites.user.firings import Fired, Firing, never_settles, raised
+from kdsl.rewrites.user.firings import Fired, Firing, certain_failure, never_settles, raised
 from kdsl.rewrites.user.matching import Match, matches
 from kdsl.rewrites.user.results import conformed
 from kdsl.rewrites.user.values import guard_holds
@@ -119,8 +119,10 @@ class RuleObserver:
         self._applying.append(rewrite)
         try:
             new = replacement(t, example, match.values, old, views=call.operands)
-        except (PathEnds, RewriteError):
+        except RewriteError:
             raise
+        except PathEnds:
+            raise raised(rewrite, certain_failure(t.b), call.name, positions) from None
         except Exception as error:
             raise raised(rewrite, error, call.name, tuple(dict.fromkeys((*positions, *t.positions)))) from error
         finally:

@@ -36,8 +36,7 @@ class TracedValue:
     def value(self) -> SSAValue:
         """For the constructors of ops."""
         if self._ssa is None:
-            t, held = self._t, self._held
-            self._ssa = in_ir(t, held) if isinstance(held, Array) else as_type(t, held, required_type(held)).value
+            self._ssa = in_one_value(self._t, self._held)
         return self._ssa
 
     @property
@@ -63,6 +62,8 @@ class TracedValue:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("type", "owner", "uses"):
+            raise AttributeError(f"a traced value has no `{name}`, but its `.value` has")
         found = get_attribute(self._t, self._held, name)
         return functools.partial(self._call, found) if isinstance(found, Bound) else wrapped(self._t, found)
 
@@ -101,6 +102,14 @@ for _entry in OPERATORS.values():
         setattr(TracedValue, f"__r{_entry.name}__", _operator(_entry.function, -1))
 for _convert in (bool, int, float, complex, len, round, operator.index):
     setattr(TracedValue, f"__{_convert.__name__}__", _conversion(_convert))
+
+
+def in_one_value(t: Trace, value: Value) -> SSAValue:
+    if isinstance(value, Array):
+        return in_ir(t, value)
+    if (type := required_type(value)).dtype.kind == "c":
+        raise CompileError("a complex number is two values in the IR. Take its `.real` and its `.imag`.")
+    return as_type(t, value, type).value
 
 
 def wrapped(t: Trace, value: Value) -> Any:

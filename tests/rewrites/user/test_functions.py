@@ -122,11 +122,11 @@ def test_once_and_rewrites_that_undo_each_other():
     "give, saying",
     [
         (lambda op, x: x.missing, "edit failed on arith.divf: AttributeError"),
+        (lambda op, x: arith.MulfOp(x, x), r"xDSL takes the `\.value` of a traced value"),
         (lambda op, x: x > 0, "gives bool in place of float64"),
         (lambda op, x: "x", "gives a str in place of a run-time float64"),
         (lambda op, x: (x, x), r"2 value\(s\) in place of 1"),
         (lambda op, x: [], r"0 value\(s\) cannot replace 1"),
-        (lambda op, x: x + np.ones(3), "gives a 1-d|Expected a number|not supported|cannot"),
         (lambda op, x: arith.ExtFOp(op.lhs, op.lhs.type), "edit left an invalid arith.extf"),
     ],
 )
@@ -218,6 +218,23 @@ def test_rules_and_functions_match_primitives():
     kernel = kdsl.kernel(lambda x: log(x), rewrites=[kdsl.rule(log, lambda x: None)])
     kernel(x)
     assert_identical(x, whole(5))
+
+
+@pytest.mark.parametrize("start", [None, 1])
+def test_a_primitive_that_returns_its_argument_or_a_view(start):
+    @kdsl.primitive
+    def part(x):
+        return x if start is None else x[start:]
+
+    @kdsl.rewrite
+    def negate(op: part, x):
+        return -x
+
+    kernel, x = kdsl.kernel(lambda x: part(x)), whole(9)
+    assert_agrees(kernel, (x,))
+    got = kernel.with_options(rewrites=[negate])(x)
+    assert_identical(got, -x)
+    assert got.base is not x
 
 
 @irdl_op_definition

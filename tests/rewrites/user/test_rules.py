@@ -253,6 +253,7 @@ def test_a_replacement_may_capture_an_array_and_fails_at_the_kernels_line():
     [
         (kdsl.rule(lambda x: x + 1, lambda x: x / 2, name="half"), "half failed on add: it gives float64 in place of"),
         (kdsl.rule(lambda x: x + 1, lambda x: (x, x)), "test_rules.py:.* gives a tuple of 2"),
+        (kdsl.rule(lambda x: x + 1, lambda x: x + 1 // 0), "always raises ZeroDivisionError"),
         (kdsl.rule(lambda x: x + 1, lambda x: np.random.rand()), "cannot call `rand`"),
         (kdsl.rule(lambda x: x + 1, lambda x: x, when=lambda x: x > 0), "guard depends on a value"),
         (kdsl.rule(lambda x: x + 1, lambda x: x, when=lambda x: 1 / 0), "raised ZeroDivisionError on add"),
