@@ -47,15 +47,24 @@ def gather(x, indices, out):
         out[i] = x[indices[i]]
 
 
+@kdsl.kernel
+def repeated(x, count):
+    for _ in range(count):
+        for i in kdsl.parallel(len(x)):
+            x[i] *= -1
+
+
 def report(name, library, synchronize, more=(), **names):
     x, y, out = (library(np.ones(SIZE, np.float32)) for _ in range(3))
     scope = globals() | names | {"x": x, "y": y, "out": out, "indices": library(np.arange(SIZE))}
     ours = ("saxpy(2.0, x, y, out)", "add(x, y)", "reverse(x)", "total(x)", "gather(x, indices, out)")
     print(name)
-    for statement in (*ours, "x + y", "x.sum().item()", *more):
+    statements = dict.fromkeys((*ours, "x + y", "x.sum().item()", *more), CALLS)
+    statements[f"repeated(x, {CALLS})  # each launch"] = 1  # nearly all of this is the driver's time
+    for statement, calls in statements.items():
         timer = timeit.Timer(statement, synchronize, globals=scope)
         timer.timeit(10)
-        print(f"  {statement:50}{statistics.median(timer.repeat(21, CALLS)) / CALLS * 1e6:7.2f} µs")
+        print(f"  {statement:50}{statistics.median(timer.repeat(21, calls)) / CALLS * 1e6:7.2f} µs")
 
 
 def main():

@@ -55,6 +55,11 @@ class Contraction:
         return list(filter(None, reductions_of(self.depth))) if isinstance(self.depth, kd.ParallelOp) else []
 
     @property
+    def is_accurate(self) -> bool:
+        """Whether its sums must be as accurate as `np.sum`."""
+        return kd.ACCURATE in self.depth.attributes
+
+    @property
     def step(self) -> list[Operation]:
         """What takes the sums, the sides' values and the counters to the next sums."""
         return self.slices.needed_for(yielded(self.depth.body.block), {*self.left.values, *self.right.values})
@@ -140,7 +145,7 @@ def _sides(slices: Slices, rows: kd.ParallelOp, columns: kd.ParallelOp, depth: L
 def as_tensor_product(contraction: Contraction) -> Contraction | None:
     """The same with narrow sides, if it is a sum of products of halves or bytes. That changes how floats round."""
     depth, left, right = contraction.depth, contraction.left, contraction.right
-    if len(depth.iter_args) != 1 or len(left.values) != 1 or len(right.values) != 1:
+    if contraction.is_accurate or len(depth.iter_args) != 1 or len(left.values) != 1 or len(right.values) != 1:
         return None
     first, second, total = _narrowed(left), _narrowed(right), carried(depth)[0]
     if not first or not second or (narrow := first.values[0].type) != second.values[0].type:

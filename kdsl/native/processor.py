@@ -25,16 +25,23 @@ class Processor:
 
 
 _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227}
+_MULTIPROCESSORS = {70: 80, 75: 40, 80: 108, 86: 84, 89: 128, 90: 132, 100: 148, 103: 148}
 
 
 @dataclass(frozen=True)
 class Gpu:
     capability: int  # 90 for sm_90
     is_simulated: bool = False
+    has_warp_groups: bool = False  # `wgmma`, which only sm_90a has
 
     @staticmethod
     def of(machine: Machine) -> "Gpu":
-        return Gpu(int(machine.cpu.removeprefix("sm_").rstrip("af")))
+        return Gpu(int(machine.cpu.removeprefix("sm_").rstrip("af")), has_warp_groups=machine.cpu == "sm_90a")
+
+    @property
+    def multiprocessors(self) -> int:
+        """Those of a large GPU of this kind. Only speed depends on it."""
+        return _MULTIPROCESSORS.get(self.capability, 128)
 
     @property
     def shared_bytes(self) -> int:

@@ -3,6 +3,7 @@
 import math
 
 from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.reductions import accumulating_values, reductions_of
@@ -20,10 +21,12 @@ _RUN, _RUN_OF_LOOPS = 32, 4  # iterations in a row that add, or that have loops 
 def sum_in_runs(function: func.FuncOp) -> None:
     """for i: s += x[i]  ->  for each run: {t = what s lost to rounding last time; for i in run: t += x[i]; s += t}"""
     for loop in loops_in(function):
-        if not isinstance(loop, scf.ForOp) or loop.attributes.pop(kd.ACCURATE, None) is None:
+        if not isinstance(loop, scf.ForOp) or (mark := loop.attributes.pop(kd.ACCURATE, None)) is None:
             continue
         sums = [at for at, each in enumerate(reductions_of(loop)) if each and each.combiner == "addf"]
         length = _RUN_OF_LOOPS if _has_inner_sums(loop, sums) else _RUN
+        if isinstance(mark, IntegerAttr):  # how many values an unrolled iteration adds
+            length = math.ceil(_RUN / mark.value.data)
         if sums and kd.BORDER not in loop.attributes and not _is_within(loop, length):
             replace(loop, _in_runs(Builder.before(loop), loop, sums, length))
 

@@ -1,16 +1,21 @@
 """Contractions on a GPU. The data are small whole numbers, so every order of summing gives the same bits."""
 
-import dataclasses
 import os
+import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from agreement import assert_agrees, assert_identical, fast_ir, whole
+from cuda_cpp import nvcc
 
 import kdsl
 from kdsl.dialects.text import print_ir
 from kdsl.interface.dtypes import dtype_named
 from kdsl.rewrites.gpu.contraction import strategy, tilings
+from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
+from kdsl.runtime.gpu.simulator.device import SimulatedDevice
 
 TARGET = "cuda" if "cuda" in os.environ.get("KDSL_TEST_TARGETS", "") else "sim"
 f16, f32, bf16 = np.float16, np.float32, dtype_named("bfloat16").type
@@ -55,7 +60,7 @@ def only(monkeypatch):
 
     def choose(position):
         def one(*arguments):
-            return [[dataclasses.replace(each, least_tiles=0) for each in tilings.tilings_for(*arguments)[position]]]
+            return [tilings.tilings_for(*arguments)[position]]
 
         monkeypatch.setattr(strategy, "tilings_for", one)
 
@@ -89,6 +94,59 @@ def test_types_and_transposes(only, types, wide, order, position):
     only(position)
     a, b = operands(144, 272, 48, types, order[:2])
     assert_multiplies(kdsl.kernel(product, target=TARGET, cache=False), a, b, wide, order[2])
+
+
+@pytest.mark.parametrize(
+    ("types", "wide", "order"),
+    [((f16, f16), f32, "CC"), ((bf16, bf16), f32, "FF"), ((np.uint8, np.int8), np.int32, "CF")],
+)
+def test_warp_groups(only, monkeypatch, types, wide, order):
+    only(0)
+    monkeypatch.setattr(SimulatedDevice, "arch", "sm_90a")
+    a, b = operands(80, 336, 144, types, order)
+    kernel = kdsl.kernel(product, target=TARGET, cache=False)
+    text = kernel.lower(a, b, np.zeros((80, 144), wide), wide, arch="sm_90a").ir("scheduled")
+    assert print_ir(kdsl.parse(text)).count("tile.group_mma") == 1
+    assert_multiplies(kernel, a, b, wide)
+
+
+def test_a_stage_that_is_filled_while_warp_groups_read_it_is_a_race(only, monkeypatch):
+    only(0)
+    monkeypatch.setattr(SimulatedDevice, "arch", "sm_90a")
+    wait = GroupMultiplier.wait
+    monkeypatch.setattr(GroupMultiplier, "wait", lambda self, sums, pending: wait(self, sums, pending and pending + 1))
+    with pytest.raises(kdsl.RaceError):
+        assert_multiplies(kdsl.kernel(product, target="sim", cache=False), *operands(64, 256, 64, (f16, f16)), f32)
+
+
+def matmul(a, b):
+    return a @ b
+
+
+def min_plus(a, b):
+    return (a[:, :, None] + b).min(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "arch"),
+    [(matmul, f32, "sm_90"), (min_plus, f32, "sm_80"), (matmul, f16, "sm_80"), (matmul, f16, "sm_90a")],
+)
+def test_ptxas_needs_no_spills_for_tiles(function, dtype, arch, tmp_path):
+    matrix = kdsl.spec(dtype, 2)
+    (tmp_path / "k.ptx").write_text(kdsl.kernel(function).lower(matrix, matrix, target="cuda", arch=arch).ptx())
+    command = [Path(nvcc()).with_name("ptxas"), "-v", f"-arch={arch}", "k.ptx"]
+    report = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stderr
+    assert set(re.findall(r"(\d+) bytes spill stores.*\n.*used 1 barriers", report)) == {"0"}
+    assert "serialized" not in report  # what ptxas says when a `wgmma` has to wait for the one before
+
+
+def test_a_long_np_sum_stays_accurate(only):
+    def sums(a, b):
+        return (a[:, None] * b).sum(-1)
+
+    only(-1)
+    a, b = np.full((16, 40_001), 0.1, f32), np.ones((17, 40_001), f32)
+    np.testing.assert_allclose(tiled(sums, a, b)(a, b), 40_001 * float(f32(0.1)), rtol=3e-7)
 
 
 def test_strided_operands():

@@ -7,6 +7,7 @@ import pytest
 from xdsl.dialects.builtin import i1, i32
 
 import kdsl
+from kdsl.compiler import program
 from kdsl.dialects import device, kd, tile
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.structure import replace
@@ -58,6 +59,8 @@ class Lowering:
 
 @pytest.fixture
 def run(monkeypatch):
+    monkeypatch.setattr(program, "unread_arrays", lambda _: {})  # `reverse` fills `out`, but a broken lowering may not
+
     def run(body, blocks=1):
         def lower(function, *_):
             (loop,) = [op for op in function.walk() if isinstance(op, kd.ParallelOp)]

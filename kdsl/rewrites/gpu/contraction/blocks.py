@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from kdsl.dialects import device, kd, launch
@@ -20,6 +21,7 @@ from kdsl.rewrites.gpu.contraction.staging import Stager
 from kdsl.rewrites.gpu.contraction.steps import row_step
 from kdsl.rewrites.gpu.contraction.tensor_cores import TensorMultiplier
 from kdsl.rewrites.gpu.contraction.tiles import Multiplier, Run, load_run, quotient, remainder, store_run
+from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
 from kdsl.rewrites.gpu.grids import Grid, launch_grid
 
 _GATHERING_THREADS = 128
@@ -55,13 +57,17 @@ def _compute_tile(plan: Plan, partials: Values, grid: Grid) -> None:
     arrays, count = _overlay(b, plan.staged), len(contraction.left.values)
     sides = zip(plan.layouts, (arrays[:count], arrays[count:]), place.origins, strict=True)
     left, right = (Stager(grid, contraction, layout, own, place.known, origin, depths) for layout, own, origin in sides)
+    pipeline, depth_last = Pipeline(grid, plan.tiling, left, right), [layout.depth_last for layout in plan.layouts]
     multiplier: Multiplier
-    if all(plan.tensor_types):
-        depth_last = [layout.depth_last for layout in plan.layouts]
-        multiplier = TensorMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
+    if plan.tiling.warp_groups:
+        multiplier = groups = GroupMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
+        registers = pipeline.run_in_groups(groups, groups.start(place.start))
     else:
-        multiplier = RegisterMultiplier(b, grid.thread, warps, row_step(b, contraction, place.known, *place.firsts))
-    registers = Pipeline(grid, plan.tiling, left, right, multiplier).run(multiplier.start(place.start))
+        if all(plan.tensor_types):
+            multiplier = TensorMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
+        else:
+            multiplier = RegisterMultiplier(b, grid.thread, warps, row_step(b, contraction, place.known, *place.firsts))
+        registers = pipeline.run(multiplier, multiplier.start(place.start))
     band = _overlay(b, plan.band)
 
     def finish(row: SSAValue, column: SSAValue, sums: Sequence[Values]) -> Values:
@@ -127,6 +133,8 @@ def _gather_parts(plan: Plan, partials: Values, grid: Grid) -> None:
 
     def finish() -> Values:
         sums = b.loop(1, plan.parts, [b.load(array, [at]) for array in partials], combine, name="part")
+        if plan.contraction.is_accurate:
+            b.last.attributes[kd.ACCURATE] = UnitAttr()
         return place.finish(row, column, [[total] for total in sums], ())
 
     b.if_(place.has(row, column), finish)

@@ -1,81 +1,109 @@
 """The loop over a contraction's depth, in which tiles are staged while earlier ones are multiplied."""
 
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import SSAValue
 
-from kdsl.dialects import tile
+from kdsl.dialects import kd, tile
 from kdsl.dialects.builder import Operand, Values
 from kdsl.rewrites.gpu.contraction.staging import Deposit, Stager
 from kdsl.rewrites.gpu.contraction.tiles import Multiplier, quotient, remainder
 from kdsl.rewrites.gpu.contraction.tilings import Tiling
+from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
 from kdsl.rewrites.gpu.grids import Grid
 
 
 class Pipeline:
     """The stages form a ring, with one barrier for each tile.
 
-    The barrier comes before the tile's last step, whose operands are in registers by then. So the next tile's first
-    operands are read while that step runs, and the stage is free for the tile after those that are on their way.
+    After a run nothing is on its way to shared memory, but other threads may still be reading it.
     """
 
-    def __init__(self, grid: Grid, tiling: Tiling, left: Stager, right: Stager, multiplier: Multiplier) -> None:
-        self._grid, self._b, self._tiling, self._multiplier = grid, grid.b, tiling, multiplier
+    def __init__(self, grid: Grid, tiling: Tiling, left: Stager, right: Stager) -> None:
+        self._grid, self._b, self._tiling = grid, grid.b, tiling
         self._left, self._right = left, right
         self._fetches = [(stager, offset) for stager in (left, right) for offset in stager.offsets]
         self._copies = left.layout.copies or right.layout.copies
+        self._ahead = tiling.stages - 1 - tiling.lag
+        self._first, self._length = left.depths[0], grid.b.sub(left.depths[1], left.depths[0])
 
-    def run(self, registers: Values) -> Values:
-        """Afterwards nothing is on its way to shared memory, but other threads may still be reading it."""
-        b, depth, (first, last) = self._b, self._tiling.depth, self._left.depths
-        count, pads = len(registers), self._multiplier.stride > 1
-        b.each(0, self._tiling.stages - 1, lambda stage: self._fill(b.add(first, b.mul(stage, depth)), stage))
+    def run(self, multiplier: Multiplier, registers: Values) -> Values:
+        b, depth, count, pads = self._b, self._tiling.depth, len(registers), multiplier.stride > 1
+        self._prime()
         self._arrive()
-        length = b.sub(last, first)
-        tiles = quotient(b, b.add(length, depth - 1) if pads else length, depth)
+        tiles = quotient(b, b.add(self._length, depth - 1) if pads else self._length, depth)
 
         def multiply(number: SSAValue, values: Values) -> Values:
-            start = b.add(first, b.mul(number, depth))
-            return self._multiply(start, values[0], values[1], values[2 : 2 + count], values[2 + count :])
+            stage, free, *others = values
+            held = self._multiply(multiplier, number, stage, free, others[:count], others[count:])
+            return [self._after(stage), stage, *held]
 
-        zero = b.constant(0)
-        waiting = [b.constant(0, value.type) for value in self._read(zero, 0)] if self._tiling.lookahead else []
-        initial = [zero, b.constant(self._tiling.stages - 1), *registers, *waiting]
-        stage, _, *values = b.loop(0, tiles, initial, multiply, name="tile")
-        if self._copies:
-            b.create(tile.WaitCopiesOp, pending=0)
+        zero, lookahead = b.constant(0), self._tiling.lookahead
+        waiting = [b.constant(0, value.type) for value in self._read(multiplier, zero, 0)] if lookahead else []
+        stage, _, *values = b.loop(
+            0, tiles, [zero, b.constant(self._ahead), *registers, *waiting], multiply, name="tile"
+        )
+        if self._left.contraction.is_accurate:
+            b.last.attributes[kd.ACCURATE] = IntegerAttr(depth, i64)
+        self._await_copies(0)
+        sums = multiplier.accumulate(values[:count], values[count:], zero) if waiting else values
         if pads:
-            return self._multiplier.accumulate(values[:count], values[count:], zero) if waiting else values
-        # No value leaves every kind of sum as it is, so the last tile stops where the loop does.
-        start = b.add(first, b.mul(tiles, depth))
+            return sums
 
         def step(at: SSAValue, sums: Values) -> Values:
-            return self._multiplier.accumulate(sums, self._read(stage, at), b.add(start, at))
+            return multiplier.accumulate(sums, self._read(multiplier, stage, at), b.add(self._start(tiles), at))
 
-        return b.loop(0, remainder(b, length, depth), values[:count], step, name="depth")
+        # No value leaves every kind of sum as it is, so the last tile stops where the loop does.
+        return b.loop(0, remainder(b, self._length, depth), sums, step, name="depth")
 
-    def _multiply(self, start: SSAValue, stage: SSAValue, free: SSAValue, sums: Values, operands: Values) -> Values:
-        b, tiling = self._b, self._tiling
-        following = b.select(b.op("eq", stage, tiling.stages - 1), 0, b.add(stage, 1))
-        ahead = b.add(start, (tiling.stages - 1) * tiling.depth)
-        steps, deposits = range(0, tiling.depth, self._multiplier.stride), []
-        for number, at in enumerate(steps):
-            latest = self._read(stage, at)
+    def run_in_groups(self, multiplier: GroupMultiplier, registers: Values) -> Values:
+        """The products run in the background too, so the stages of the last `lag` tiles are still in use."""
+        b, depth = self._b, self._tiling.depth
+
+        def multiply(number: SSAValue, values: Values) -> Values:
+            stage, free, *sums = values
+            self._arrive()
+            pending = multiplier.begin(sums, *self._left.tiles(stage), *self._right.tiles(stage))
+            self._fill(b.add(number, self._ahead), free)
+            return [self._after(stage), self._after(free), *multiplier.wait(pending, self._tiling.lag)]
+
+        self._prime()
+        initial = [b.constant(0), b.constant(self._ahead), *registers]
+        _, _, *sums = b.loop(0, quotient(b, b.add(self._length, depth - 1), depth), initial, multiply, name="tile")
+        self._await_copies(0)
+        return multiplier.wait(sums, 0)
+
+    def _multiply(
+        self, multiplier: Multiplier, number: SSAValue, stage: SSAValue, free: SSAValue, sums: Values, operands: Values
+    ) -> Values:
+        """With `operands`, each step's are read while the step before runs, which may be the last tile's last."""
+        b, ahead = self._b, self._start(self._b.add(number, self._ahead))
+        steps, deposits = range(0, self._tiling.depth, multiplier.stride), []
+        for step, at in enumerate(steps):
+            latest = self._read(multiplier, stage, at)
             for index, (stager, offset) in enumerate(self._fetches):
                 # Copies are spread over the steps, which they would hold up if all came at once.
-                if number == (
-                    index * len(steps) // len(self._fetches) if stager.layout.copies and tiling.spread else 0
-                ):
+                if step == (index * len(steps) // len(self._fetches) if stager.layout.copies else 0):
                     deposits.append(stager.fetch(offset, ahead, free))
-            sums = self._multiplier.accumulate(sums, operands or latest, b.add(start, at))
+            sums = multiplier.accumulate(sums, operands or latest, b.add(self._start(number), at))
             operands = operands and latest
         self._finish(deposits)
         self._arrive()
-        return [following, stage, *sums, *operands]
+        return [*sums, *operands]
 
-    def _read(self, stage: SSAValue, at: Operand) -> Values:
-        return self._multiplier.read(self._left.tiles(stage), self._right.tiles(stage), at)
+    def _start(self, number: SSAValue) -> SSAValue:
+        return self._b.add(self._first, self._b.mul(number, self._tiling.depth))
 
-    def _fill(self, start: SSAValue, stage: SSAValue) -> None:
-        self._finish([stager.fetch(offset, start, stage) for stager, offset in self._fetches])
+    def _after(self, stage: SSAValue) -> SSAValue:
+        return self._b.select(self._b.op("eq", stage, self._tiling.stages - 1), 0, self._b.add(stage, 1))
+
+    def _read(self, multiplier: Multiplier, stage: SSAValue, at: Operand) -> Values:
+        return multiplier.read(self._left.tiles(stage), self._right.tiles(stage), at)
+
+    def _prime(self) -> None:
+        self._b.each(0, self._ahead, lambda number: self._fill(number, number))
+
+    def _fill(self, number: SSAValue, stage: SSAValue) -> None:
+        self._finish([stager.fetch(offset, self._start(number), stage) for stager, offset in self._fetches])
 
     def _finish(self, deposits: list[Deposit]) -> None:
         for deposit in deposits:
@@ -83,8 +111,13 @@ class Pipeline:
         if self._copies:
             self._b.create(tile.CommitCopiesOp)
 
+    def _await_copies(self, pending: int) -> None:
+        if self._copies:
+            self._b.create(tile.WaitCopiesOp, pending=pending)
+
     def _arrive(self) -> None:
         """Afterwards the oldest tile that was on its way is there."""
-        if self._copies:
-            self._b.create(tile.WaitCopiesOp, pending=self._tiling.stages - 2)
+        self._await_copies(self._ahead - 1)
+        if self._tiling.warp_groups:
+            self._b.create(tile.PublishOp)
         self._grid.barrier()

@@ -13,6 +13,8 @@ from kdsl.dialects.types import bit_width, is_float
 from kdsl.rewrites.gpu.contraction.neighbours import Neighbours
 from kdsl.rewrites.gpu.contraction.plans import Plan, extent
 
+_PATCH_ROWS = 8
+
 
 def divided(b: Builder, number: SSAValue, size: SSAValue) -> list[SSAValue]:
     """The quotient and the remainder of block numbers, which have 31 bits."""
@@ -31,7 +33,6 @@ class Place:
 
     def __init__(self, b: Builder, plan: Plan, number: SSAValue) -> None:
         self._b, self._plan, contraction, copier = b, plan, plan.contraction, Copier(b)
-        _PATCH_ROWS = plan.tiling.group
         self._loops = contraction.left.loop, contraction.right.loop
         self._reductions: Sequence[Reduction | None] = contraction.reductions or [None] * len(plan.sum_types)
         if contraction.batch:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute, SSAValue
 
 from kdsl.analysis.contractions import Contraction
@@ -24,8 +25,7 @@ type Shapes = Sequence[tuple[np.dtype[Any], Sequence[int]]]
 _REGISTER_FILE, _MOST_REGISTERS, _OTHER_REGISTERS = 1 << 16, 255, 36
 _LONGEST_RUN = 8
 _BAND_PADDING = 8
-_ENOUGH_BLOCKS = 396  # three for each multiprocessor of a large GPU
-_MOST_PARTS, _LEAST_PART = 128, 256
+_MOST_PARTS, _LEAST_STEPS = 128, 16  # of a tile, and of the pipeline in each
 
 
 def extent(b: Builder, loop: Loop) -> SSAValue:
@@ -65,12 +65,17 @@ class Plan:
             self.tiles = b.mul(self.tiles, extent(b, loop))
         self.parts, self.span = self._split(b)
         """Where tiles are few, each is computed by several blocks, which take `span` of the depth each."""
+        turns = b.ceil_div(b.mul(self.tiles, self.parts), gpu.multiprocessors)
+        work = [b.op("sitofp", value, to=f32) for value in (turns, self.span)]
+        self.cost = b.op("mulf", b.op("mulf", *work), warps.rows * warps.columns / tiling.speed)
+        """In proportion to the time that the busiest multiprocessor takes."""
 
     def _split(self, b: Builder) -> tuple[SSAValue, SSAValue]:
         depth = extent(b, self.contraction.depth)
         if not (self.tiling.splits and self.contraction.reductions):
             return b.constant(1), depth
-        useful = b.op("minsi", b.op("divui", _ENOUGH_BLOCKS, self.tiles), quotient(b, depth, _LEAST_PART))
+        room = b.op("divui", self.gpu.multiprocessors * self.tiling.resident_blocks, self.tiles)
+        useful = b.op("minsi", room, quotient(b, depth, _LEAST_STEPS * self.tiling.depth))
         span = b.ceil_div(b.ceil_div(depth, b.clamp(useful, 1, _MOST_PARTS)), self.tiling.depth)
         span = b.mul(span, self.tiling.depth)
         return b.ceil_div(depth, span), span
@@ -96,6 +101,8 @@ class Plan:
     @property
     def fits(self) -> bool:
         blocks = self.tiling.resident_blocks
+        if self.tiling.warp_groups and self.sum_types == [i32] and not all(each.depth_last for each in self.layouts):
+            return False  # `wgmma` transposes only halves
         most = min(_REGISTER_FILE // (blocks * self.tiling.warps.threads), _MOST_REGISTERS)
         return self._registers() <= most and self.shared_bytes <= self.gpu.shared_bytes // blocks
 
@@ -103,15 +110,17 @@ class Plan:
         """An estimate for one thread. The operands of two steps are held at a time."""
         contraction, warps = self.contraction, self.tiling.warps
         total = _OTHER_REGISTERS + sum(layout.registers(warps.threads) for layout in self.layouts)
-        total += warps.rows * warps.columns // warps.threads * _words(self.sum_types)
+        total += warps.rows * warps.columns // warps.threads * _words(self.sum_types) * (1 + contraction.is_accurate)
+        if self.tiling.warp_groups:
+            return total
         if contraction.left.tensor_type:
             return total + (warps.height + warps.width) // 2
         left, right = (_words(value.type for value in side.values) for side in (contraction.left, contraction.right))
         rows, columns = warps.height // THREADS_DOWN, warps.width // THREADS_ACROSS
-        temporaries = _words(result.type for op in contraction.step if opcode_of(op) for result in op.results) - _words(
-            self.sum_types
-        )
-        return total + 2 * (rows * left + columns * right) + max(temporaries, 0) * columns // 2
+        computed = _words(result.type for op in contraction.step if opcode_of(op) for result in op.results)
+        if (temporaries := computed - _words(self.sum_types)) > 0:
+            total += temporaries * columns // 2 + 2 * columns  # ptxas works on the next rows meanwhile
+        return total + 2 * (rows * left + columns * right)
 
 
 def _words(types: Iterable[Attribute]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.contractions import as_tensor_product, find_contraction
-from kdsl.dialects import kd, tile
+from kdsl.dialects import tile
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import is_float
 from kdsl.rewrites.collapse import sole_inner_loop
@@ -18,7 +18,6 @@ from kdsl.rewrites.watching import Topic, remark
 
 _LEAST_DEPTH = 4
 _MOST_WASTE = 16  # elements of a tile for each one that the loops have
-_LONGEST_ACCURATE_SUM = 1024
 
 
 def tile_contraction(nest: Nest) -> Values | None:
@@ -30,7 +29,8 @@ def tile_contraction(nest: Nest) -> Values | None:
     may_round = not (nest.strict and is_float(contraction.depth.result_types[0]))
     if nest.gpu.capability >= tile.LEAST_CAPABILITY and may_round:
         contraction = as_tensor_product(contraction) or contraction
-    launches = tilings_for(contraction)[0 if nest.aliasing.disjoint else -1 :]  # the general version is seldom run
+    # The general version is seldom run, so it gets only the launch that takes everything.
+    launches = tilings_for(contraction, nest.gpu)[0 if nest.aliasing.disjoint else -1 :]
     candidates = ((Plan(b, contraction, tiling, nest.gpu) for tiling in each) for each in launches)
     best = [next((plan for plan in plans if plan.fits), None) for plans in candidates]
     if best[-1] is None:
@@ -41,7 +41,8 @@ def tile_contraction(nest: Nest) -> Values | None:
         for loop in loops:
             remark(loop, "mapped to a grid in tiles, as a matrix product", topic=Topic.GRID)
         remark(contraction.depth, "tiled through shared memory", topic=Topic.GRID)
-        suits = b.all([plan.is_aligned, b.op("sge", plan.tiles, plan.tiling.least_tiles)])
+        beats = [b.any([b.not_(other.is_aligned), b.op("f.ole", plan.cost, other.cost)]) for other in others]
+        suits = b.all([plan.is_aligned, *beats])
         return b.if_(suits, lambda: launch_tiles(b, plan), lambda: choose(others) if others else ())
 
     return b.if_(_pays(b, best[-1]), lambda: choose([plan for plan in best if plan]), nest.map)
@@ -56,6 +57,4 @@ def _pays(b: Builder, plan: Plan) -> SSAValue:
     filled = b.mul(b.op("minsi", rows, warps.rows), b.op("minsi", columns, warps.columns))
     tests = [b.op("sge", filled, warps.rows * warps.columns // _MOST_WASTE), b.op("sge", depth, _LEAST_DEPTH)]
     tests += [b.op("sgt", plan.tiles, 0), b.op("sle", plan.tiles, MOST_BLOCKS)]
-    if kd.ACCURATE in contraction.depth.attributes:
-        tests.append(b.op("sle", plan.span, _LONGEST_ACCURATE_SUM))
     return b.all(tests)

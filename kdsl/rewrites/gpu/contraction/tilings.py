@@ -1,10 +1,13 @@
 """The shapes in which a contraction can be cut up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from kdsl.analysis.contractions import Contraction
+from kdsl.dialects import tile
 from kdsl.dialects.types import bit_width
+from kdsl.native.processor import Gpu
 from kdsl.rewrites.gpu.contraction.tiles import Warps
 
 
@@ -12,42 +15,56 @@ from kdsl.rewrites.gpu.contraction.tiles import Warps
 class Tiling:
     warps: Warps
     depth: int
-    stages: int  # tiles of each operand in shared memory: one that is multiplied, and those on their way
+    stages: int  # tiles of each operand in shared memory: those that are multiplied, and those on their way
     resident_blocks: int
+    speed: float = 1  # an estimate, beside the last launch of its kind
     aligned: bool = False  # whether global memory is accessed in vectors
-    least_tiles: int = 0  # with fewer, the next tiling is better
     splits: bool = False  # whether several blocks may share a tile
-    swizzle: bool = True
-    lookahead: bool = False
-    spread: bool = True
-    copies: bool = True
-    group: int = 8
+    lookahead: bool = False  # whether operands are read a step early. It begins with zeros, so only for tensor cores
+    warp_groups: bool = False
+
+    @property
+    def lag(self) -> int:
+        """How many products may still be running when the next begins."""
+        return int(self.warp_groups)
 
 
-def tilings_for(contraction: Contraction) -> list[Sequence[Tiling]]:
+def tilings_for(contraction: Contraction, gpu: Gpu) -> list[Sequence[Tiling]]:
     """For each launch that the host can choose, its tilings from the best to the one that needs least.
 
     The last launch takes any sizes and any alignment.
     """
-    if contraction.left.tensor_type:
-        line = 1024 // bit_width(contraction.left.values[0].type)  # elements in 128 bytes
-        large = [
-            Tiling(Warps(128, 128, 2, 2), line, 3, 2, lookahead=True),
-            Tiling(Warps(128, 128, 2, 2), line // 2, 3, 2, lookahead=True),
-            Tiling(Warps(128, 128, 2, 4), line // 2, 3, 1),
-        ]
-        small = [Tiling(Warps(64, 64, 2, 2), line, 3, 3, lookahead=True), Tiling(Warps(64, 64, 2, 2), line // 2, 2, 2)]
-        plain = [Tiling(Warps(64, 64, 2, 4), 32, 2, 2), Tiling(Warps(64, 64, 2, 4), 32, 2, 1)]
-        aligned = [_with(large, aligned=True, least_tiles=96), _with(small, aligned=True, splits=True)]
-        return [*aligned, _with(plain, splits=True)]
-    large = [Tiling(Warps(128, 128, 2, 2), 8, 3, 2), Tiling(Warps(128, 128, 4, 2), 8, 2, 1)]
-    large += [Tiling(Warps(128, 64, 4, 2), 8, 2, 1)]
-    plain = [Tiling(Warps(64, 64, 2, 2), 16, 2, 3), Tiling(Warps(64, 64, 4, 2), 8, 2, 2)]
-    plain += [Tiling(Warps(64, 64, 4, 2), 8, 2, 1), Tiling(Warps(32, 32, 4, 2), 8, 2, 1)]
-    return [_with(large, aligned=True, least_tiles=96), _with(plain, splits=True)]
+    return _for_tensor_cores(contraction, gpu) if contraction.left.tensor_type else _for_registers()
 
 
-def _with(
-    tilings: Sequence[Tiling], *, aligned: bool = False, least_tiles: int = 0, splits: bool = False
-) -> list[Tiling]:
-    return [replace(tiling, aligned=aligned, least_tiles=least_tiles, splits=splits) for tiling in tilings]
+def _for_tensor_cores(contraction: Contraction, gpu: Gpu) -> list[Sequence[Tiling]]:
+    line = 8 * tile.LINE_BYTES // bit_width(contraction.left.values[0].type)
+    large, small = partial(Tiling, aligned=True, speed=5), partial(Tiling, aligned=True, splits=True, speed=3)
+    in_groups = [large(Warps(128, 256, 8, 1), line, 4, 1, speed=7, warp_groups=True)] if gpu.has_warp_groups else []
+    return [
+        [
+            *in_groups,
+            large(Warps(128, 128, 2, 2), line, 3, 2, lookahead=True),
+            large(Warps(128, 128, 2, 2), line // 2, 3, 2, lookahead=True),
+            large(Warps(128, 128, 2, 4), line // 2, 3, 1),
+        ],
+        [small(Warps(64, 64, 2, 2), line, 3, 3, lookahead=True), small(Warps(64, 64, 2, 2), line // 2, 2, 2)],
+        [Tiling(Warps(64, 64, 2, 4), 32, 2, blocks, splits=True) for blocks in (2, 1)],
+    ]
+
+
+def _for_registers() -> list[Sequence[Tiling]]:
+    large, plain = partial(Tiling, aligned=True, speed=1.3), partial(Tiling, splits=True)
+    return [
+        [
+            large(Warps(128, 128, 4, 1), 8, 3, 2),
+            large(Warps(128, 128, 4, 2), 8, 2, 1),
+            large(Warps(128, 64, 4, 2), 8, 2, 1),
+        ],
+        [
+            plain(Warps(64, 64, 2, 2), 16, 2, 3),
+            plain(Warps(64, 64, 4, 2), 8, 2, 2),
+            plain(Warps(64, 64, 4, 2), 8, 2, 1),
+            plain(Warps(32, 32, 4, 2), 8, 2, 1),
+        ],
+    ]
