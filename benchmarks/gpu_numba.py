@@ -8,8 +8,11 @@ import math
 import numpy as np
 from numba import cuda
 
+if not hasattr(np, "row_stack"):  # numba-cuda 0.30 looks for it, and NumPy 2.5 has removed it
+    np.row_stack = np.vstack
+
 f32 = np.float32
-BLOCK, TILE, MANY_BLOCKS = 256, (32, 8), 2048
+BLOCK, WARPS, TILE, MANY_BLOCKS = 256, 8, (32, 8), 2048
 LAUNCHES = {}
 
 
@@ -40,7 +43,7 @@ def launched(shape):
 
 @cuda.jit
 def across_block(value, greatest):
-    parts = cuda.shared.array(BLOCK // 32, np.float32)
+    parts = cuda.shared.array(WARPS, np.float32)
     for bit in range(5):
         other = cuda.shfl_xor_sync(0xFFFFFFFF, value, 1 << bit)
         value = max(value, other) if greatest else value + other
@@ -48,7 +51,7 @@ def across_block(value, greatest):
         parts[cuda.threadIdx.x // 32] = value
     cuda.syncthreads()
     value = parts[0]
-    for warp in range(1, BLOCK // 32):
+    for warp in range(1, WARPS):
         value = max(value, parts[warp]) if greatest else value + parts[warp]
     cuda.syncthreads()
     return value

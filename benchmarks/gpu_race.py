@@ -31,9 +31,9 @@ SIZES = {
     "dot": 1 << 26,
     "black_scholes": 1 << 24,
     "mandelbrot": 2400,
-    "nbody": 12_000,
+    "nbody": 8192,
     "matmul": 4096,
-    "min_plus": 1024,
+    "min_plus": 768,
     "softmax": 65_536,
     "layer_norm": 65_536,
     "jacobi": 6000,
@@ -41,14 +41,14 @@ SIZES = {
     "clamped_blur": 8192,
     "histogram": 1 << 26,
     "spmv": 2_000_000,
-    "nearest_centre": 2_000_000,
+    "nearest_centre": 1_000_000,
     "transpose": 8192,
     "gelu": 1 << 26,
     "haversine": 1 << 24,
     "dense_sigmoid": 65_536,
     "attention": 8192,
     "standardise": 200_000,
-    "pairwise_distance": 6000,
+    "pairwise_distance": 4096,
     "biharmonic": 6000,
     "logistic_gradient": 1_000_000,
 }
@@ -143,7 +143,8 @@ def checked_calls(name, size, engines):
     want = with_cupy(name, wide)().astype(float)
     del wide
     before = None if case.out is None else args[case.out].copy()
-    traffic = sum(each.nbytes for each in args if is_array(each)) + (case.out is None) * want.size * args[0].itemsize
+    arrays = [each for each in args if is_array(each)]
+    traffic = sum(each.nbytes for each in arrays) + (want.size * arrays[0].itemsize if case.out is None else 0)
     for engine in engines:
         release_memory()
         try:
@@ -156,15 +157,27 @@ def checked_calls(name, size, engines):
         except NoArrayForm:
             pass
         except Exception as error:
-            calls[engine] = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            calls[engine] = described(error)
     return traffic, calls
+
+
+def described(error):
+    return " ".join(f"{type(error).__name__}: {error}".split())[:200]
+
+
+def attempt(name, size, engines):
+    try:
+        return checked_calls(name, size, engines)
+    except Exception as error:
+        return 0, dict.fromkeys(engines, f"no reference: {described(error)}")
+    finally:
+        release_memory()
 
 
 def work(sizes, engines, all_compiled, turn):
     warnings.simplefilter("ignore")
     try:
-        prepared = {name: checked_calls(name, size, engines) for name, size in sizes.items()}
-        release_memory()
+        prepared = {name: attempt(name, size, engines) for name, size in sizes.items()}
     finally:
         all_compiled.wait()
     results = {}
