@@ -42,7 +42,15 @@ def test_a_sample_of_the_benchmarks_assembles_with_no_spills():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/language.md", "docs/arrays.md", "docs/inspecting.md", "docs/rewrites.md", "docs/schedules.md"],
+    [
+        "README.md",
+        "docs/language.md",
+        "docs/arrays.md",
+        "docs/inspecting.md",
+        "docs/gpu.md",
+        "docs/rewrites.md",
+        "docs/schedules.md",
+    ],
 )
 def test_the_code_blocks_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -18,9 +18,8 @@ from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.lockstep import DeviceCopier
 from kdsl.rewrites.gpu.scopes import Scope
-from kdsl.rewrites.gpu.sweeps import Sweep, Workers, combine_all
+from kdsl.rewrites.gpu.sweeps import LOOPING_PIECES, Sweep, Workers, combine_all
 from kdsl.rewrites.gpu.teams import Team
-from kdsl.rewrites.gpu.tuning import TUNING
 
 
 class Division:
@@ -70,8 +69,7 @@ class Division:
         return any(op in self.around and not isinstance(op, scf.IfOp) for op in enclosing(loop))
 
     def sweeps(self, *, plain: bool = False) -> dict[Operation, Sweep]:
-        pieces = TUNING["row_pieces"]
-        return {loop: Sweep(self.scope, band, pieces=pieces, plain=plain) for loop, band in self.bands.items()}
+        return {loop: Sweep(self.scope, band, pieces=LOOPING_PIECES, plain=plain) for loop, band in self.bands.items()}
 
 
 class Cooperation(DeviceCopier):

@@ -16,12 +16,12 @@ from kdsl.rewrites.gpu.indices import ceil_log2, ceil_shifted, shifted_left
 from kdsl.rewrites.gpu.launches import Launcher, Thread, starts
 from kdsl.rewrites.gpu.nests import Nest
 from kdsl.rewrites.gpu.scopes import Scope
-from kdsl.rewrites.gpu.sweeps import Sweep, Workers, most_copies
+from kdsl.rewrites.gpu.sweeps import LOOPING_PIECES, Sweep, Workers, most_copies
 from kdsl.rewrites.gpu.teams import BLOCK_BITS, WARP_BITS
-from kdsl.rewrites.gpu.tuning import TUNING
 
+_JAMMED_ROWS = 4
 _JAMMED_OPS = 800  # in all the copies of a body together
-_ENOUGH_BLOCK_BITS = 8
+_ENOUGH_BLOCK_BITS = 8  # as a power of two, blocks for every multiprocessor
 _ENOUGH_TO_JAM = 1 << 15  # iterations; with fewer, the inner loops are better shared out
 
 
@@ -32,19 +32,17 @@ def map_flat(nest: Nest) -> Values:
 
 def map_jammed(nest: Nest) -> Values | None:
     """Where neighbours along a slower loop read the same elements, as in a stencil, a thread takes several of them."""
+    if not nest.aliasing.disjoint:  # the general version is seldom run
+        return None
     scope = Scope.of(nest)
     b, band, ops = scope.b, Band(nest.loop, scope), scope.walk()
-    if (
-        len(band.loops) == 1
-        or not scope.aliasing.disjoint
-        or any(isinstance(op, Allocation | scf.WhileOp) for op in ops)
-    ):
+    if len(band.loops) == 1 or any(isinstance(op, Allocation | scf.WhileOp) for op in ops):
         return None
     jammed = max(band.loops[-2::-1], key=lambda loop: _reuse(scope, band, loop))
     has_loops = any(isinstance(op, Loop) and op not in band.loops for op in ops)
     if not _reuse(scope, band, jammed) or (not has_loops and most_copies(band.ops) == 1):
         return None
-    rows = TUNING["rows"]
+    rows = _JAMMED_ROWS
     while rows * len(ops) > _JAMMED_OPS:
         rows //= 2
     if rows < 2:
@@ -81,7 +79,7 @@ def _launch(scope: Scope, band: Band, rows: int) -> Values:
     b, counts = scope.b, band.counts(Copier(scope.b))
     launcher = Launcher(scope, band, b.product(counts))
     takes_turns = launcher.combiners or any(isinstance(op, kd.UpdateOp) for op in band.accesses)
-    sweep = Sweep(scope, band, pieces=TUNING["reducing_pieces"] if takes_turns else TUNING["pieces"], rows=rows)
+    sweep = Sweep(scope, band, pieces=LOOPING_PIECES if takes_turns else 1, rows=rows)
     lane_bits = _lane_bits(scope, band, b.product(counts)) if rows == 1 else b.constant(BLOCK_BITS)
     shares = sweep.shares(counts, lane_bits)
     threads = functools.reduce(functools.partial(b.op, "maxsi"), shares)

@@ -11,7 +11,6 @@ from kdsl.dialects import device, launch, simd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import AnyLoop
 from kdsl.dialects.types import ArrayType, array_type, bit_width, element_of, is_float, lanes_of, with_lanes
-from kdsl.rewrites.gpu.tuning import TUNING
 
 MOST_BLOCKS = (1 << 31) - 1
 ALL_LANES = -1
@@ -56,7 +55,7 @@ def launch_grid(
 
     region = b.apart(("block", "thread", "blocks"), fill)
     if not resident_blocks and any(isinstance(op, AnyLoop) for op in region.walk()):
-        resident_blocks = TUNING["resident"]  # left to itself, ptxas spills around loops to fit one more block
+        resident_blocks = 1  # left to itself, ptxas spills around loops to fit one more block
     operands = [b.value(blocks), grids[0].shared_bytes()]
     b.create(launch.GridOp, operands, (), [region], block_size=block_size, resident_blocks=resident_blocks)
 

@@ -20,12 +20,12 @@ from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.sweeps import combine_all
 from kdsl.rewrites.gpu.teams import BLOCK_SIZE, Team, TeamShape
-from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.workspace import fetch_all, slot, store_all, transient_arrays
 
 # As powers of two, the most blocks of a grid.
 MOST_BLOCK_BITS = 30
 _REDUCING_BLOCK_BITS = 12
+_HISTOGRAM_BLOCK_BITS = 11
 _PRIVATE_BLOCK_BITS = 10
 _SLICE_BYTE_BITS = 28  # all slices together, unless one block needs more
 
@@ -77,7 +77,7 @@ class Launcher:
         takes_turns = bool(made or histograms or self.combiners) or block_bits is not None
         bits = b.constant(min(MOST_BLOCK_BITS, _REDUCING_BLOCK_BITS) if self.combiners else MOST_BLOCK_BITS)
         for histogram in histograms:
-            bits = b.select(histogram.is_private, b.op("minsi", bits, TUNING["histogram"]), bits)
+            bits = b.select(histogram.is_private, b.op("minsi", bits, _HISTOGRAM_BLOCK_BITS), bits)
         if made:
             bits = b.op("minsi", bits, block_bits_for(b, b.mul(own.bytes_each, block_size)))
         if block_bits is not None:

@@ -22,8 +22,8 @@ from kdsl.rewrites.gpu.grids import load_vector, store_vector
 from kdsl.rewrites.gpu.indices import shifted_left, widened
 from kdsl.rewrites.gpu.lockstep import Overrides
 from kdsl.rewrites.gpu.sweeps import Sweep
-from kdsl.rewrites.gpu.tuning import TUNING
 
+_MOST_SLOTS = 8
 _MOST_REGISTERS = 64
 _MOST_OPS = 1500  # in all the copies of the loops' bodies
 
@@ -49,7 +49,7 @@ class Residence:
         self.rows = [row for row in self._find_rows() if self._can_stay(row)]
         words = sum(max(array_type(row.array).dtype.itemsize // 4, 1) for row in self.rows)
         size = sum(1 for loop in sweeps for _ in loop.walk())
-        self.slots = TUNING["slots"]
+        self.slots = _MOST_SLOTS
         while self.slots * self.width * words > _MOST_REGISTERS or self.slots * self.width * size > _MOST_OPS:
             self.slots //= 2
         self.unneeded = [op for op in division.arrays if self._is_only_in_registers(op)]

@@ -18,11 +18,11 @@ from kdsl.rewrites.gpu.residents import Residence, ResidentCooperation
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.teams import BLOCK_BITS, WARP_BITS, TeamShape
-from kdsl.rewrites.gpu.tuning import TUNING
 
 _C = TypeVar("_C", bound=Cooperation)
 _USUAL_LENGTH = 32  # of a loop whose bounds come from the data
 # Powers of two.
+_ENOUGH_THREAD_BITS = 18  # to fill a large GPU
 _STEP_BITS = 2  # the steps that a thread takes along a row
 _PART_BITS = 5  # the least iterations for each thread of a split row
 _MOST_PART_BITS = 9
@@ -73,7 +73,7 @@ class _Rows:
             trips = [scope.most_trips(loop) or b.constant(_USUAL_LENGTH) for loop in inner.loops]
             length = b.op("maxsi", length, b.product(trips))
         self._length, self._length_bits = length, ceil_log2(b, length)
-        self._spare_bits = b.sub(TUNING["threads"], ceil_log2(b, self._count))  # what it takes to fill the GPU
+        self._spare_bits = b.sub(_ENOUGH_THREAD_BITS, ceil_log2(b, self._count))
         self._most_bits = BLOCK_BITS if division.is_uniform else WARP_BITS
         self._shape = TeamShape(self._team_bits(), not along_rows, not division.is_uniform)
 
@@ -86,10 +86,9 @@ class _Rows:
         if not self._along_rows:  # a warp should read a whole run of neighbouring rows
             return b.clamp(to_fill, 0, b.sub(BLOCK_BITS, b.op("minsi", ceil_log2(b, self._counts[-1]), WARP_BITS)))
         # Scalar loads come four at a time.
-        to_coalesce = b.sub(b.op("minsi", steps, b.sub(self._length_bits, 2)), TUNING["steps"])
-        to_coalesce = b.sub(
-            to_coalesce, b.select(b.op("sgt", to_coalesce, WARP_BITS), TUNING["warp"], 0)
-        )  # a warp needs no barrier
+        to_coalesce = b.sub(b.op("minsi", steps, b.sub(self._length_bits, 2)), _STEP_BITS)
+        # Twice the steps may keep a row within a warp, which needs no barrier.
+        to_coalesce = b.select(b.op("sgt", to_coalesce, WARP_BITS), b.sub(to_coalesce, 1), to_coalesce)
         if not all(map(self._division.is_repeated, self._sweeps)):  # then fewer shuffles count for more
             whole_sectors = b.select(is_aligned, 1 if width > 1 else 3, 3)
             to_coalesce = b.op("maxsi", to_coalesce, b.op("minsi", steps, whole_sectors))

@@ -17,9 +17,10 @@ from kdsl.rewrites.gpu.indices import Unraveller, shifted_left, shifted_right, t
 from kdsl.rewrites.gpu.lockstep import DeviceCopier, Lockstep, Overrides
 from kdsl.rewrites.gpu.narrowing import Narrowing
 from kdsl.rewrites.gpu.scopes import Scope
-from kdsl.rewrites.gpu.tuning import TUNING
 from kdsl.rewrites.gpu.vectors import Vectors
 
+LOOPING_PIECES = 2  # the vectors in flight for a thread that takes many steps
+_MOST_SCALARS = 8
 _COPIES_BY_COST = ((16, 8.0), (8, 14.0), (4, 60.0))  # a costlier body hides the wait for memory by itself
 _CHEAP_DIVISION = 1.5  # most are of indices, and become multiplications
 
@@ -63,7 +64,7 @@ def most_copies(ops: Sequence[Operation]) -> int:
         inner for op in ops for block in blocks_of(op)[kd.RARELY in op.attributes :] for inner in usual_ops(block)
     )
     cost = sum(_CHEAP_DIVISION if opcode_of(op) in INTEGER_DIVISIONS else op_cost(op) for op in (*ops, *inside))
-    return next((min(copies, TUNING["copies"]) for copies, limit in _COPIES_BY_COST if cost <= limit), 1)
+    return next((copies for copies, limit in _COPIES_BY_COST if cost <= limit), 1)
 
 
 class Sweep:
@@ -81,7 +82,7 @@ class Sweep:
         self.is_aligned: SSAValue | None = None
         # Fewer scalars where vectors are the rule, where each has several accesses, or where the loop may be short.
         is_lean = width == 1 and len(band.accesses) <= 2 and band.fastest.ub not in scope.varying
-        scalars = min(copies, TUNING["scalars"] if is_lean else TUNING["scalars"] // 2)
+        scalars = min(copies, _MOST_SCALARS if is_lean else _MOST_SCALARS // 2)
         self._stages = [Stage(rows=rows)] if rows > 1 else [Stage(pieces=scalars)] * (copies > 1)
         self._narrowing = Narrowing(scope, band)
         self._is_narrow = b.all([self._unraveller.is_narrow, *self._narrowing.tests])

@@ -18,7 +18,6 @@ from kdsl.rewrites.gpu.lockstep import Overrides
 from kdsl.rewrites.gpu.nests import Nest
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.teams import BLOCK_SIZE
-from kdsl.rewrites.gpu.tuning import TUNING
 
 _SHORTEST_SIDE = 16
 _MOST_BYTES = 40  # of all the staged elements of one iteration
@@ -41,7 +40,7 @@ def map_transposed(nest: Nest) -> Values | None:
     if not 0 < size <= _MOST_BYTES:
         return None
     band.loops[:-1] = sorted(band.loops[:-1], key=lambda loop: loop is other)
-    tiling = _Tiling(scope, band, crossing[other], TUNING["tile"] if size <= 4 else 32)
+    tiling = _Tiling(scope, band, crossing[other], 64 if size <= 4 else 32)
     return b.if_(b.op("sge", b.op("minsi", *tiling.counts[-2:]), _SHORTEST_SIDE), tiling.launch, nest.map)
 
 
