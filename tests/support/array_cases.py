@@ -68,7 +68,7 @@ def _source(case):
 
 
 def assert_all_agree(cases, dtype, target="cpu", shapes=USUAL, **options):
-    """In one kernel, which is quicker to compile than many."""
+    """In one kernel, which is quicker to compile than many. For a shape on which one raises, only that is compared."""
     pairs = tuple((case, _names(case)) for case in cases)
     used = sorted({name for _, names in pairs for name in names})
 

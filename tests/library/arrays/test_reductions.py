@@ -1,7 +1,7 @@
 import operator
 
 import numpy as np
-from agreement import like_python, whole
+from agreement import assert_identical, like_python, whole
 from array_cases import like_numpy, raising
 
 import kdsl
@@ -32,7 +32,7 @@ test_extremes = like_numpy(
     lambda t: t.max((0, 1), keepdims=True),
     lambda a, mask: a.max(initial=1, where=mask),
     lambda a: np.ptp(a, 0),
-    lambda a: np.minmax(a, 1),
+    *[lambda a: np.minmax(a, 1)] * hasattr(np, "minmax"),
     lambda nans: np.fmax.reduce(nans, 1),
     lambda z: z.max(),
     lambda a: a.argmax(),
@@ -119,3 +119,11 @@ test_errors = raising(
 @like_python((whole(5000, dtype=np.int16),), (whole(4096, dtype=np.int16),))
 def test_scans_and_masks_over_several_chunks(x):
     return x.cumsum(), np.maximum.accumulate(x), x[x > 0]
+
+
+def test_reduce_and_compute_in_plain_python():
+    a = kdsl.compute((2, 3), lambda i, j: np.int8(3 * i - j))
+    assert_identical(a, np.array([[0, -1, -2], [3, 2, 1]], np.int8))
+    totals = kdsl.reduce(lambda p, q: (max(p[0], q[0]), p[1] + q[1]), (a, a), (-9, 0.0), axis=0, where=a != 2)
+    assert_identical(totals, (np.array([3, -1, 1], np.int8), np.array([3.0, -1, -1])))
+    assert_identical(kdsl.reduce(operator.mul, a[:0], 1), np.int8(1))
