@@ -6,9 +6,10 @@ from xdsl.ir import SSAValue
 
 from kdsl.analysis.dependences import Certainty, Conflict, Dependences
 from kdsl.analysis.memory import accesses_in
+from kdsl.analysis.nests import Sources
 from kdsl.analysis.reductions import ElementUpdate, Reduction, element_update, only_accumulates
 from kdsl.dialects import kd
-from kdsl.dialects.structure import Access, Loop, defined_in, is_placed
+from kdsl.dialects.structure import Access, Loop, counter, defined_in, inner_ops, is_placed
 from kdsl.dialects.types import array_type
 
 
@@ -51,23 +52,34 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
         alone = array not in defined_in(loop) and all(conflict.other.array is array for conflict in conflicts)
         return Verdict(array, alone and len(reductions) == 1, None, updates, reductions)
     worst = max(conflicts, key=lambda conflict: conflict.certainty)
+    self_conflicts = [conflict.write for conflict in conflicts if conflict.write is conflict.other]
+    loads = [op for op in accesses if isinstance(op, kd.LoadOp)]
+    if loads and any(kd.PICKED in write.attributes for write in self_conflicts):  # as in `a[indices] += v`
+        return Verdict(array, is_safe=False)
     # Exchanges between neighbours, as in a tree or a sorting network, are what `threads` loops are written for.
-    self_conflicts = (conflict.write for conflict in conflicts if conflict.write is conflict.other)
     if is_placed(loop) and worst.certainty is not Certainty.CERTAIN and not formed:
         if not any(_accumulates(write, accesses) for write in self_conflicts):
             return Verdict(array, is_safe=True)
     if only_accumulates(accesses):  # but not in a form whose parts could be reordered
         return Verdict(array, is_safe=False)
     # To read and then write an element that another iteration may share is a race too common to take on trust.
-    read = {tuple(op.indices) for op in accesses if isinstance(op, kd.LoadOp)}
-    rewrites = bool(formed) or any(
-        tuple(conflict.write.indices) in read for conflict in conflicts if conflict.write is conflict.other
-    )
+    rewrites = bool(formed) or _rewrite(loop, self_conflicts, loads)
     return Verdict(
         array,
         worst.certainty is Certainty.UNKNOWN and not rewrites,
         worst if worst.certainty is Certainty.CERTAIN else None,
     )
+
+
+def _rewrite(loop: Loop, writes: list[kd.Write], loads: list[kd.LoadOp]) -> bool:
+    """Whether a write has the indices of a load, but for those that array operations run through."""
+    inner = (op for op in inner_ops(loop) if isinstance(op, Loop) and kd.INDEPENDENT in op.attributes)
+    counters, sources = set(map(counter, inner)), Sources()
+
+    def outline(access: Access) -> tuple[SSAValue | None, ...]:
+        return tuple(index if counters.isdisjoint(sources(index)) else None for index in access.indices)
+
+    return not set(map(outline, writes)).isdisjoint(map(outline, loads))
 
 
 def _accumulates(write: kd.Write, accesses: list[Access]) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import SSAValue
 
+from kdsl.analysis.memory import accesses_in
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
@@ -53,16 +54,25 @@ def get_item(t: Trace, array: Array, key: Value) -> Value:
 def set_item(t: Trace, array: Array, key: Value, value: Value) -> None:
     require_writable(t, array)
     found, value = _select(t, array, key), value if key is ... else as_number(t, value)
-    if (parts := selection_of(value)) and (mask := _whole_mask(t, found)) and are_equal(parts[1], mask):
-        t.call(fill_where, found.view, 0, *parts[::-1])
-    elif found.picks:
-        t.call(scatter, found.view, tuple(found.picks), found.adjacent, value)
+    if found.picks:
+        _set_picked(t, found, value)
     elif not found.is_element:
         assign(t, found.view, value)
     elif is_array_like(value):
         t.fail(ValueError, "setting an array element with a sequence.")
     else:
         store_at(t, found.view, (), as_element(t, value, array.dtype))
+
+
+def _set_picked(t: Trace, found: _Place, value: Value) -> None:
+    start = t.b.mark()
+    if (parts := selection_of(value)) and (mask := _whole_mask(t, found)) and are_equal(parts[1], mask):
+        t.call(fill_where, found.view, 0, *parts[::-1])
+    else:
+        t.call(scatter, found.view, tuple(found.picks), found.adjacent, value)
+    for access in (access for op in t.b.built_since(start) or () for access in accesses_in(op)):
+        if isinstance(access, kd.StoreOp) and access.array is found.view.base:
+            access.attributes[kd.PICKED] = UnitAttr()
 
 
 def _whole_mask(t: Trace, found: _Place) -> Array | None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from agreement import fast_ir, like_python, refused, whole
+from agreement import TARGETS, assert_agrees, fast_ir, like_python, refused, whole
 
 import kdsl
 
@@ -255,3 +255,22 @@ def test_numbas_prange_is_a_parallel_loop():
 def test_a_lone_iteration_meets_no_other(a):
     for i in kdsl.parallel(1):
         a[0, 0] = a[i, 1]
+
+
+CORNERS = np.argsort(whole(50, 9), axis=1)[:, :3].copy()
+
+
+@pytest.mark.parametrize("loop", [kdsl.parallel, kdsl.blocks])
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_update_through_indices_loses_nothing(loop, target):
+    def assemble(corners, forces, total):
+        for i in loop(len(corners)):
+            total[corners[i]] += forces[i]
+
+    assert_agrees(kdsl.kernel(assemble, target=target), (CORNERS, whole(50, 3), np.zeros(9)))
+
+
+@like_python((CORNERS, whole(50, 3), np.zeros((9, 3)), 99))
+def test_a_row_that_is_read_and_written_by_separate_nests_loses_nothing(labels, x, sums, width):
+    for i in kdsl.parallel(len(x)):
+        sums[labels[i, 0]] = sums[labels[i, 0]] + x[i, :width]
