@@ -43,7 +43,7 @@ def checked_index(t: Trace, index: SSAValue, extent: SSAValue, axis: int) -> SSA
 def get_item(t: Trace, array: Array, key: Value) -> Value:
     found = _select(t, array, key)
     if mask := _whole_mask(t, found):
-        return Selection(t, mask, snapshot(t, found.view))
+        return Selection(t, mask, snapshot(t, viewed(found.view, extents_of(t, mask), lambda at: at)))
     if found.picks:
         return t.call(gather, found.view, tuple(found.picks), found.adjacent)
     if found.is_element:

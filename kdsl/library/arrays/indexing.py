@@ -15,8 +15,9 @@ Picks = tuple[tuple[int, Value], ...]  # index arrays and masks, each with the f
 
 
 def require_shape(mask: Value, shape: Value, axis: int) -> None:
+    """As in NumPy, an empty axis of a mask fits any."""
     for own, extent in list(zip(mask.shape, shape[axis:], strict=False)):
-        if not usually(own == extent):
+        if not (usually(own == extent) | (own == 0)):
             raise IndexError(f"boolean index did not match indexed array; size of axis is {extent} but of mask {own}")
 
 
@@ -105,7 +106,7 @@ def fill_where(a: Value, axis: int, mask: Value, source: Value) -> None:
         if at(mask, *i[axis : axis + mask.ndim]):
             put(a, i, at(source, *i) if np.ndim(source) else source)
 
-    each(a.shape, fill)
+    each((*a.shape[:axis], *mask.shape, *a.shape[axis + mask.ndim :]), fill)
 
 
 def update_at(ufunc: Value, a: Value, picks: Picks, adjacent: bool, *operand: Value) -> None:

@@ -96,3 +96,10 @@ def test_in_a_parallel_loop(target):
 @refused("Cannot cast `add`", np.arange(3))
 def test_an_update_keeps_the_casting_rule(x):
     x[x > 0] += 0.5  # <-
+
+
+@like_python(*[(whole(3, 4), np.zeros(shape, bool)) for shape in [(0, 4), (3, 0), (0, 5)]])
+def test_an_empty_axis_of_a_mask_fits_any(a, mask):
+    a[mask] += 1
+    a[mask] = 2
+    return a[mask].sum(), a[:, mask.any(axis=0)]
