@@ -178,7 +178,8 @@ class Expressions:
         if choose.chance(40):
             options += f", where={self.operand(scope, source.shape, np.bool_, depth)}"
         if choose.chance(60):
-            return f"kdsl.reduce(lambda x, y: x + y, {source}, {zero}, {options})"
+            total = choose.pick(("x + y", "-(-x - y)"))  # the second is no reduction that kdsl knows
+            return f"kdsl.reduce(lambda x, y: {total}, {source}, {zero}, {options})"
         other, combine = self.operand(scope, source.shape, np.int32, depth), "lambda x, y: (x[0] + y[0], x[1] | y[1])"
         return f"kdsl.reduce({combine}, ({source}, {other}), ({zero}, np.int32(0)), {options})[0]"
 

@@ -146,15 +146,18 @@ class Statements:
         return [*lines, f"{target}{'' if is_bare else choose.pick(('[:]', '[...]'))} {operator} {value}"]
 
     def _write_some(self, scope):
+        target, lines = self._target(scope)
+        return [*lines, *self._write_picked(scope, target, self._operator(target.dtype))]
+
+    def _write_picked(self, scope, target, operator):
         """Through a mask, or an array of indices."""
-        choose, (target, lines) = self._choose, self._target(scope)
-        shape, dtype, operator = target.shape, target.dtype, self._operator(target.dtype)
+        choose, shape, dtype, lines = self._choose, target.shape, target.dtype, []
         if shape[0].whole is None and choose.chance(45):
             count = self._draft.extent(scope)
             key = self._expressions.indices(scope, (count,), shape[0], 1)
             value = self._expressions.operand(scope, (count, *shape[1:]), dtype, 1)
             if dtype is not np.bool_ and choose.chance(35):  # `at` does not read its operands first, so they are new
-                return [*lines, f"np.add.at({target}, ({key}).copy(), {value} + 1)"]
+                return [f"np.add.at({target}, ({key}).copy(), {value} + 1)"]
         else:
             lines += self._bind(scope, self._held(scope, shape[: choose.between(1, len(shape))], np.bool_, 1), False)
             key = scope.variables[-1]
@@ -165,6 +168,8 @@ class Statements:
 
     def _accumulate(self, scope):
         total = self._choose.pick(scope.accumulators)
+        if total.shape and self._choose.chance(40):
+            return self._write_picked(scope, total, "+=")
         return [f"{total} += {self._expressions.operand(scope, total.shape, total.dtype, 0)}"]
 
     def _element_loop(self, scope):
@@ -215,8 +220,8 @@ class Statements:
         shape = shape if len(shape) > 1 else (draft.extent(scope), *shape)
         target, lines = self._target(scope, shape)
         totals = []
-        if choose.chance(30):
-            own, dtype = choose.pick(((), shape[1:])), spelling(target.dtype)
+        if choose.chance(40):
+            own, dtype = choose.pick(((), shape[1:], shape[1:])), spelling(target.dtype)
             zero = f"np.zeros({spelled(own)}, {dtype})" if own else f"{dtype}(0)"
             lines += self._bind(scope, Value(zero, target.dtype, own), rebindable=False)
             totals = scope.variables[-1:]
