@@ -32,6 +32,7 @@ from kdsl.interface.signature import ArraySpec, Constant, ScalarSpec, Signature,
 from kdsl.language.errors import CompileError
 from kdsl.lowering import pipeline
 from kdsl.lowering.versions import Request
+from kdsl.native.machine import gpu_machine
 from kdsl.native.processor import Gpu
 from kdsl.runtime.dispatch import Dispatcher
 
@@ -78,11 +79,8 @@ class TextProgram:
             self.declaration = Declaration(module)
             self.device = _device_of(module) if self._level != "loops" else None
             self.exceptions = _exceptions_of(module)
-            if self._level == "loops":
-                pipeline.to_loops(module)
-            else:
-                _refuse_to_defer(module)
-                pipeline.catch_up(module, self._level)
+            _refuse_to_defer(module)
+            pipeline.catch_up(module, self._level)
             self.written = Calls(module).written_positions(self.declaration.kernel)
         self.result = self.declaration.result
         self.unread: dict[int, tuple[Axis, ...]] = {}
@@ -123,7 +121,10 @@ class TextProgram:
                 _require_capability(module, processor)
             if self._level != "split":
                 pipeline.to_split(module, DeviceType.CPU if target == "cpu" else DeviceType.CUDA)
-            return binary_of(module, target, arch)
+            binary = binary_of(module, target, arch)
+            if target == "sim":  # which compiles its device code later
+                gpu_machine(arch).optimise(binary.device_code, scheduled=True)
+            return binary
 
     @contextmanager
     def _blaming_the_text(self) -> Iterator[None]:

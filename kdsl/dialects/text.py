@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, i1, i64
 from xdsl.ir import BlockArgument, Dialect, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
 from kdsl.dialects import array, device, kd, launch, packed, sim, simd, tile
 from kdsl.dialects.locations import UNKNOWN, positions_of
@@ -122,7 +123,11 @@ def parse(text: str, starts: dict[Operation, int] | None = None) -> ModuleOp:
 
     class Recorder(Parser):
         def parse_operation(self) -> Operation:
-            start, op = self.pos, super().parse_operation()
+            start = self.pos
+            try:
+                op = super().parse_operation()
+            except (VerifyException, ValueError) as error:  # from making the op, and with no position
+                self.raise_error(str(error).strip().partition("\n")[0], start)
             if starts is not None:
                 starts[op] = start
             return op

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, OpResult
 
-from kdsl.analysis.reductions import SET, accumulating_values, reductions_of
+from kdsl.analysis.reductions import SET, accumulating_values, element_update, reductions_of
+from kdsl.analysis.nests import Sources
 from kdsl.dialects import array, kd
 from kdsl.dialects.locations import positions_of
-from kdsl.dialects.structure import Loop, carried, inner_ops
+from kdsl.dialects.structure import AnyLoop, Loop, carried, enclosing, inner_ops
 from kdsl.dialects.types import array_type, dtype_of, text_of
 from kdsl.language.errors import SourcePosition
 
@@ -42,10 +43,19 @@ def accumulators_in(op: Operation) -> Iterator[Accumulator]:
             step = next((each for each in steps if not each.regions), steps[0])
             name = "" if kd.INDEPENDENT in op.attributes else value.name_hint
             yield Accumulator(positions_of(step.location), _kind(reduction.combiner), value.type, name and f"`{name}`")
-    for update in inner_ops(op):
-        if isinstance(update, kd.UpdateOp) and (name := update.array.name_hint):
-            kind, type = _kind(update.combiner.data), array_type(update.array).element
-            yield Accumulator(positions_of(update.location), kind, type, f"the elements of `{name}`")
+    for write in inner_ops(op):
+        if isinstance(write, kd.Write) and (name := write.array.name_hint) and (combiner := _combiner(write, op)):
+            type = array_type(write.array).scalar
+            yield Accumulator(positions_of(write.location), _kind(combiner), type, f"the elements of `{name}`")
+
+
+def _combiner(write: kd.Write, loop: Loop) -> str | None:
+    """If iterations update one element, as in `out[i] += x[i, k]` for each `k`."""
+    if isinstance(write, kd.UpdateOp):
+        return write.combiner.data
+    is_own = next(outer for outer in enclosing(write) if isinstance(outer, AnyLoop)) is loop
+    update = element_update(write) if is_own and isinstance(write, kd.StoreOp) else None
+    return update.reduction.combiner if update and Sources()(*write.indices).isdisjoint(loop.body.block.args) else None
 
 
 def describe_reductions(
@@ -56,14 +66,20 @@ def describe_reductions(
     found = [each for each in (*written, *scheduled) if each.kind != _OWN_FUNCTION]
     known = {each.positions[:depth] for each in found for depth in range(len(each.positions) + 1)}
     found += [each for each in written if each.positions not in known]
-    unsigned = {  # which integer types do not say
-        (positions_of(op.location), op.results[0].type): name
-        for op in traced.walk()
-        if kd.DTYPE in op.attributes and (name := text_of(op.attributes[kd.DTYPE])).startswith("uint")
-    }
-    told = set()
+    unsigned = {(positions_of(op.location), type): name for op in traced.walk() for type, name in _unsigned_in(op)}
+    told: set[object] = set()
     for positions, kind, type, target in found:
         dtype = unsigned.get((positions, type)) or dtype_of(type).name
-        if (positions, kind, dtype) not in told:
-            told.add((positions, kind, dtype))
+        # An element's store and the op that adds to it have other columns.
+        keys = {(positions, kind, dtype), (tuple(position[:2] for position in positions), kind, dtype)}
+        if told.isdisjoint(keys):
+            told.update(keys if target else [(positions, kind, dtype)])
             yield positions, f"reduction: {kind}{target and f' into {target}'}, accumulated in {dtype}"
+
+
+def _unsigned_in(op: Operation) -> Iterator[tuple[Attribute, str]]:
+    """The dtype that it computes or stores, where its signless type would pass for another."""
+    if isinstance(op, kd.Write) and (type := array_type(op.array)).dtype.kind == "u":
+        yield type.scalar, type.dtype.name
+    elif kd.DTYPE in op.attributes and (name := text_of(op.attributes[kd.DTYPE])).startswith("uint"):
+        yield op.results[0].type, name

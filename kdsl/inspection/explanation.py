@@ -131,8 +131,9 @@ class Explanation:
     def _whiles(self) -> Iterator[Fact]:
         left = {Subject.of(op) for op in self.version.walk() if isinstance(op, scf.WhileOp)}
         for op in self.loops.walk():
-            if (subject := Subject.of(op)) in left:
-                yield subject, "runs in order: each iteration decides whether there is another"
+            if isinstance(op, scf.WhileOp) and (subject := Subject.of(op)) in left:
+                what = "mapped to threads" if self.on_gpu else "threaded or vectorised"
+                yield subject, f"not {what}: each iteration decides whether there is another"
                 if lanes := self._having(Topic.LANES, map(Subject.of, enclosing(op)), subject):
                     yield subject, f"runs in each lane of {lanes} around it"
 
@@ -146,9 +147,10 @@ class Explanation:
         outer_threads = self._having(Topic.THREADS, reversed(around), loop)
         outer_lanes, inner_lanes = (self._having(Topic.LANES, each, loop) for each in (around, notes.inside(loop)))
         is_written = notes.expression(loop) is None
+        is_parallel = bool(notes.texts(loop, Topic.PARALLEL))
         for why in notes.texts(loop, Topic.IN_ORDER):
-            yield f"{'in some of its copies, ' * bool(threads or lanes)}not threaded or vectorised: {why}"
-        if notes.texts(loop, Topic.PARALLEL):
+            yield f"{'in some of its copies, ' * is_parallel}not threaded or vectorised: {why}"
+        if is_parallel:
             if threads or not outer_threads:
                 yield from threads or ["not threaded"]
             elif is_written:

@@ -26,7 +26,7 @@ class Subject(NamedTuple):
     @staticmethod
     def of(op: Operation) -> "Subject":
         name = f"loop {counter(op).name_hint}".strip() if isinstance(op, Loop) else ""
-        return Subject(positions_of(op.location), "while loop" if isinstance(op, scf.WhileOp) else name)
+        return Subject(positions_of(op.location), "loop" if isinstance(op, scf.WhileOp) else name)
 
 
 class Notes:
@@ -90,7 +90,7 @@ class Notes:
         access = isinstance(mentioned, Access | kd.IndexOp)
         if found := self.excerpts.expression(other.positions[-1], ast.Subscript) if access else self.expression(other):
             return f"`{found}`{_line(other, speaker)}"
-        own = self._words(mentioned.array, speaker) if isinstance(mentioned, Access) else f"`{mentioned.name}`"
+        own = self._words(mentioned.array, speaker) if isinstance(mentioned, Access) else "the statement"
         return own + _line(other, speaker)
 
 

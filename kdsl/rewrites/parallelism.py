@@ -66,7 +66,7 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
         if kd.SERIAL in loop.attributes:
             return _in_order(loop, "the schedule binds other loops")
         if loop in around_promise:
-            return _in_order(loop, "the parallel loops inside it are chosen instead")
+            return _in_order(loop, "it is not marked parallel, and a loop inside it is")
         failing = None if loop in any_error else next((op for op in inner_ops(loop) if isinstance(op, Failing)), None)
         by_making = is_independent_by_making(loop, aliasing)
         if not by_making and (conflict := next(Dependences(loop, prover, aliasing).conflicts(), None)):

@@ -171,7 +171,8 @@ def test_wrong_calls(call, saying):
         ("scheduled", "call @double.general", "call @absent", "absent"),
         ("scheduled", "steps [1]", "steps [1, 1]", "a step for each axis"),
         ("split", "kd.poll", "device.barrier", "no code generation for `device.barrier`"),
-        ("split", ", ndim", ", rank", "rank"),
+        ("split", ", ndim", ", rank", "a DLTensor has no integer field rank"),
+        ("traced", "arith.mulf", "arith.muli", r"In the IR, line \d+\n    %\w+ = arith.muli"),
         ("split", '"CPU"', '"CUDA"', "the host cannot reach them"),
     ],
 )
@@ -180,6 +181,31 @@ def test_malformed_ir(level, old, new, saying):
     assert old in text
     with pytest.raises(kdsl.CompileError, match=saying):
         kdsl.from_ir(text.replace(old, new))(X.copy())
+
+
+@pytest.mark.parametrize(
+    "op, saying",
+    [
+        ("%w = arith.fptosi %v : f64 to i128", "128 bits"),
+        ("%w = kd.atomic addi %v, %x[%one] : f64", "addi does not combine f64"),
+        ("%w = kd.atomic addf %v, %x[%one] : i64", r"gives \(i64\)"),
+        ("%w = kd.lookup [][%one] : f64", "no entry"),
+        ("%w = device.load %x[%one] : vector<3xf64>", "16 bytes"),
+        ("%w = device.shuffle sideways %lane, %lane among %lane", "its mode"),
+        ('kd.check %true else ValueError "{} {}"(%one)', "for each of its values"),
+    ],
+)
+def test_what_llvm_would_not_survive_or_notice(op, saying):
+    with pytest.raises(kdsl.CompileError, match=saying):
+        kdsl.from_ir(f"""
+            func.func @f(%x: !kd.array<f64, 1>, %lane: i32, %true: i1, %one: i64) {{
+              launch.grid (%block, %thread, %blocks) in %one blocks of 32 shared %one resident 0 {{
+                %v = kd.load %x[%one] : f64
+                {op}
+                kd.yield
+              }}
+              func.return
+            }}""")
 
 
 @pytest.mark.parametrize("text", ["", "builtin.module {}", "\x00", "func.func private @f()"])

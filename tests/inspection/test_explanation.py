@@ -80,8 +80,8 @@ def test_accumulators_that_are_wider_than_their_elements():
         second = bytes_.sum()
         return first, second, kdsl.reduce(lambda a, b: np.hypot(a, b) * 1, halves.astype(np.float64), 0.0)
 
-    facts = explain(sums, kdsl.spec(np.float16, 1), kdsl.spec(np.uint8, 1), KEYS, KEYS)
-    assert "reduction: sum into the elements of `bins`, accumulated in int32" in facts.of("bins[keys[i]]")
+    facts = explain(sums, kdsl.spec(np.float16, 1), kdsl.spec(np.uint8, 1), KEYS, kdsl.spec(np.uint32, 1))
+    assert "reduction: sum into the elements of `bins`, accumulated in uint32" in facts.of("bins[keys[i]]")
     assert "reduction: sum, accumulated in float32" in facts.of("first =")
     assert "reduction: sum, accumulated in uint64" in facts.of("second =")
     assert "reduction: combination, accumulated in float64" in facts.of("return")
@@ -110,7 +110,7 @@ def test_each_reason_for_order():
     assert "each iteration needs `s` from the one before" in facts.of("for a")
     assert re.search(r"`out\[keys\[b\]\]`.* may write", facts.of("for b"))
     assert "`print(c)`" in facts.of("for c") and "`strict=True`" in facts.of("for d")
-    assert "may raise" in facts.of("for e") and "unrolled" in facts.of("for f") and "in order" in facts.of("while")
+    assert "may raise" in facts.of("for e") and "unrolled" in facts.of("for f") and "is another" in facts.of("while")
     assert not re.search(r"simd\.|launch\.", fast_ir(serial, V, KEYS, V, options={"strict": True}))
 
 
@@ -176,6 +176,13 @@ def test_tensor_cores_are_named_only_where_they_are_used(arch):
     halves = kdsl.spec(np.float16, 2)
     facts = explain(lambda a, b: a @ b, halves, halves, target="cuda", arch=arch)
     assert "mapped to a grid in tiles" in facts and ("tensor cores" in facts) == (arch == "sm_80")
+
+
+@pytest.mark.parametrize("schedule", [None, lambda s: s.reorder("i", "k", "j")])
+def test_an_element_is_an_accumulator_wherever_it_is_kept(schedule):
+    facts = explain(matmul, M, M, M, options={"schedule": schedule})
+    assert facts.of("+=").strip() == "reduction: sum into the elements of `out`, accumulated in float32"
+    assert ("scheduled by hand: reorder" in facts.of("for k")) == bool(schedule)
 
 
 def test_watching_changes_no_code():

@@ -35,7 +35,7 @@ def _describe(band: Band, program: Program) -> None:
         group.remark(f"multiplied {how}" if group in program.products else "shared out among the block's threads")
     for place, arrays in ("registers", plan.registers), ("shared memory", program.storage.shapes):
         if names := sorted({f"`{array.name_hint}`" for array in arrays if array.name_hint}):
-            remark(band.outer, f"in {place}: {', '.join(names)}", topic=Topic.GRID)
+            remark(band.outer, f"in {place}: {', '.join(names)}")
 
 
 def map_blocks(nest: Nest) -> Values | None:
