@@ -1,13 +1,14 @@
 """The `device` dialect: how the threads of a GPU block work together, and what only a GPU's memory can do."""
 
 from xdsl.dialects.builtin import StringAttr, VectorType, i32, i64
-from xdsl.ir import Dialect
+from xdsl.ir import Dialect, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def, traits_def, var_operand_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+from xdsl.utils.exceptions import VerifyException
 
 from kdsl.dialects.kd import verify_access
 from kdsl.dialects.syntax import syntax
-from kdsl.dialects.types import ArrayType
+from kdsl.dialects.types import ArrayType, bit_width, lanes_of
 
 WARP_SIZE = 32
 VECTOR_BYTES = 16
@@ -82,6 +83,17 @@ class ShuffleOp(WarpOp):
 
     print, parse = syntax("{mode} {value}, {lane} among {members}")
 
+    def verify_(self) -> None:
+        if self.mode.data not in ("idx", "bfly", "up", "down"):
+            raise VerifyException("its mode is idx, bfly, up or down")
+
+
+def _verify_vector_access(op: "LoadOp | StoreOp", vector: SSAValue) -> None:
+    verify_access(op, op.array, len(op.indices), vector)
+    size = (lanes_of(vector.type) or 0) * max(bit_width(vector.type) // 8, 1)
+    if VECTOR_BYTES % size:
+        raise VerifyException(f"its size must divide {VECTOR_BYTES} bytes")
+
 
 @irdl_op_definition
 class LoadOp(IRDLOperation):
@@ -96,7 +108,7 @@ class LoadOp(IRDLOperation):
     print, parse = syntax("{array}[{indices}]{types}")
 
     def verify_(self) -> None:
-        verify_access(self, self.array, len(self.indices), self.result)
+        _verify_vector_access(self, self.result)
 
 
 @irdl_op_definition
@@ -112,7 +124,7 @@ class StoreOp(IRDLOperation):
     print, parse = syntax("{value}, {array}[{indices}]")
 
     def verify_(self) -> None:
-        verify_access(self, self.array, len(self.indices), self.value)
+        _verify_vector_access(self, self.value)
 
 
 DEVICE = Dialect(

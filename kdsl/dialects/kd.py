@@ -1,5 +1,6 @@
 """The `kd` dialect: arrays, checks, parallel loops, and the scalar operations that `arith` and `math` lack."""
 
+import string
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, SymbolRefAttr, f32, f64, i1, i64
@@ -26,7 +27,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from kdsl.dialects.regions import PrimitiveOp, RegionOp
 from kdsl.dialects.syntax import parse_value, syntax
-from kdsl.dialects.types import ArrayType, array_type, element_of
+from kdsl.dialects.types import ArrayType, array_type, element_of, is_float, text_of
+from kdsl.interface.abi import MAX_ERROR_VALUES
 
 RARELY = "kd.rarely"
 """An attribute of an `scf.if` whose first branch is seldom taken."""
@@ -63,12 +65,21 @@ DTYPE = "kd.dtype"
 """An attribute of integer arithmetic at `traced`: the dtype of its operands, or "int" for Python's."""
 KEEP = "keep"
 """The combiner of a `kd.atomic` that only reads."""
+_COMBINERS = {
+    False: "addi muli andi ori xori minsi maxsi minui maxui",
+    True: "addf mulf min max minimumf maximumf minnumf maxnumf",
+}
 
 
 def verify_access(op: Operation, array: SSAValue, rank: int, value: SSAValue) -> None:
     type = array_type(array)
     if rank != type.index_count or element_of(value.type) != type.scalar:
         raise VerifyException(f"{op.name} on {type} takes {type.index_count} indices and a value of type {type.scalar}")
+
+
+def _verify_combiner(combiner: StringAttr, value: SSAValue) -> None:
+    if combiner.data not in (KEEP, *_COMBINERS[is_float(value.type)].split()):
+        raise VerifyException(f"{combiner.data} does not combine {value.type}")
 
 
 class AxisQuery(IRDLOperation):
@@ -245,6 +256,7 @@ class UpdateOp(Write):
     print, parse = syntax("{combiner} {value}, {array}[{indices}]")
 
     def verify_(self) -> None:
+        _verify_combiner(self.combiner, self.value)
         if (self.value.type, array_type(self.array).scalar) != (f64, f32):
             super().verify_()
 
@@ -263,6 +275,10 @@ class AtomicOp(Atomic):
     combiner = prop_def(StringAttr)
 
     print, parse = syntax("{combiner} {value}, {array}[{indices}]{types}")
+
+    def verify_(self) -> None:
+        _verify_combiner(self.combiner, self.value)
+        super().verify_()
 
 
 @irdl_op_definition
@@ -302,6 +318,11 @@ class CheckOp(IRDLOperation):
     message = prop_def(StringAttr)
 
     print, parse = syntax("{condition} else {kind} {message}({values})")
+
+    def verify_(self) -> None:
+        fields = [field for _, field, _, _ in string.Formatter().parse(text_of(self.message)) if field is not None]
+        if not set(fields) <= {"", "u", "f"} or not len(fields) == len(self.values) <= MAX_ERROR_VALUES:
+            raise VerifyException(f"its message needs a field for each of its values, {MAX_ERROR_VALUES} at most")
 
 
 @irdl_op_definition
@@ -425,6 +446,10 @@ class LookupOp(IRDLOperation):
 
     traits = traits_def(Pure())
     print, parse = syntax("{table}[{index}]{types}")
+
+    def verify_(self) -> None:
+        if not len(self.table):
+            raise VerifyException("its table has no entry")
 
 
 class BinaryOp(IRDLOperation):

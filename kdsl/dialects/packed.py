@@ -3,6 +3,7 @@
 from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, i64
 from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def
+from xdsl.utils.exceptions import VerifyException
 
 from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
@@ -57,6 +58,10 @@ class FieldOp(IRDLOperation):
     result = result_def(i64)
 
     print, parse = syntax("{tensor}, {field}")
+
+    def verify_(self) -> None:
+        if self.field.data not in ("device_type", "device_id", "ndim", "type_code", "bits", "lanes", "byte_offset"):
+            raise VerifyException(f"a DLTensor has no integer field {self.field.data}")
 
 
 @irdl_op_definition

@@ -90,6 +90,8 @@ def _lane_wise(opcode: str, operands: Types, result: Attribute) -> Problems:
         fits = not sign if opcode == "bitcast" else _CONVERSIONS.get(opcode) == kinds
         if len(operands) != 1 or not (fits or _CASTS.get(opcode) == (*kinds, sign)):
             yield f"{opcode} cannot make {element_of(result)} of {first}"
+        if opcode in _CONVERSIONS and max(bit_width(first), bit_width(result)) > 64:
+            yield "there are no conversions between floats and integers of 128 bits"
     elif opcode in COMPARISONS:
         if (
             len(operands) != 2
@@ -142,6 +144,8 @@ def _expected_bodies(op: Operation) -> list[tuple[Types, Types]]:
 
 
 def _of_arrays(op: Operation) -> Problems:
+    if isinstance(op, kd.Atomic):
+        yield from _differ("it gives", op.result_types, [op.value.type])
     if isinstance(op, kd.AxisQuery) and not 0 <= op.axis.value.data < array_type(op.array).index_count:
         yield f"{op.array.type} has no axis {op.axis.value.data}"
     if isinstance(op, kd.AllocOp | kd.ScratchOp | kd.StridedOp | array.ComputeOp | array.ViewOp | array.MatmulOp):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, OpResult
 
-from kdsl.analysis.reductions import SET, accumulating_values, element_update, reductions_of
 from kdsl.analysis.nests import Sources
+from kdsl.analysis.reductions import SET, accumulating_values, element_update, reductions_of
 from kdsl.dialects import array, kd
 from kdsl.dialects.locations import positions_of
 from kdsl.dialects.structure import AnyLoop, Loop, carried, enclosing, inner_ops

@@ -20,7 +20,7 @@ from kdsl.rewrites.gpu.nests import Nest
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.slices import Slices
 from kdsl.rewrites.gpu.teams import TeamShape
-from kdsl.rewrites.watching import Topic, remark
+from kdsl.rewrites.watching import remark
 
 
 def _has_blocks(loop: kd.ParallelOp) -> bool:
