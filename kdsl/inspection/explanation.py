@@ -170,7 +170,7 @@ class Explanation:
             yield f"or, for sizes that do not suit that: {text}" if at else text
         reasons = self.notes.texts(loop, Topic.IN_ORDER)
         yield from (f"not mapped to threads: {why}" for why in reasons)
-        if reasons or not mappings:
+        if reasons or (not mappings and self._having(Topic.GRID, self.notes.around[loop], loop)):
             copies = (op for op in self.version.walk() if isinstance(op, AnyLoop) and Subject.of(op) == loop)
             if places := " or ".join(dict.fromkeys(map(_place, copies))):
                 yield f"runs in order, {places}"

@@ -76,6 +76,8 @@ def _reuse(scope: Scope, band: Band, loop: kd.ParallelOp) -> int:
 
 
 def _launch(scope: Scope, band: Band, rows: int) -> Values:
+    neighbours = ", each with {} neighbours along {}" if rows > 1 else ""
+    band.remark(f"mapped to the threads of a grid{neighbours}", rows, band.loops[0])
     b, counts = scope.b, band.counts(Copier(scope.b))
     launcher = Launcher(scope, band, b.product(counts))
     takes_turns = launcher.combiners or any(isinstance(op, kd.UpdateOp) for op in band.accesses)
