@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
-from kdsl.dialects.functions import SCHEDULE, STRICT, UNOPTIMISED, functions_of, kernel_of
+from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
 from kdsl.lowering.allocations import drop_frees, insert_frees, place_allocations
@@ -89,8 +89,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     """Takes one version, from which every check that can be proved is gone."""
     on_cpu = isinstance(processor, Processor)
     prover = prover.renamed(simplify(version))  # indices that were checked apart are now the same value
-    if SCHEDULE in version.attributes:
-        prover = follow_schedule(version, prover, on_gpu=not on_cpu)
+    prover = follow_schedule(version, prover, on_gpu=not on_cpu)
     if any(kd.INDEPENDENT in op.attributes for op in version.walk()):
         prover = _arrange_nests(version, prover, processor)
     hoist_invariants(version, prover, from_parallel=on_cpu)  # on a GPU it would break up the nest

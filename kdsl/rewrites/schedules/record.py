@@ -59,6 +59,8 @@ def record_schedule(kernel: func.FuncOp, best: func.FuncOp, prover: Prover, plan
 @step
 def follow_schedule(version: func.FuncOp, prover: Prover, *, on_gpu: bool) -> Prover:
     """A version in which a step is not legal, as where arguments overlap, is left to the automatic scheduler."""
+    if SCHEDULE not in version.attributes:
+        return prover
     names = _names(version)
     for loop in names:
         del loop.attributes[kd.NAME]
