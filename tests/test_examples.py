@@ -46,6 +46,7 @@ def test_a_sample_of_the_benchmarks_assembles_with_no_spills():
         "README.md",
         "docs/language.md",
         "docs/arrays.md",
+        "docs/blocks.md",
         "docs/inspecting.md",
         "docs/gpu.md",
         "docs/rewrites.md",

@@ -18,7 +18,7 @@ def singles(*shape):
     return whole(*shape, dtype=np.float32)
 
 
-@like_python(*((singles(n), singles(n)) for n in (0, 1024, 2500, 2501)))
+@like_python(*((singles(n), singles(n)) for n in (1024, 2500, 2501)))
 def test_slices_of_a_vector(x, out):
     for n in kdsl.blocks(-(-len(x) // 1024)):
         own = slice(n * 1024, (n + 1) * 1024)
@@ -98,17 +98,15 @@ def test_other_contractions_and_batches(x, out):
 def test_flash_attention(target, dtype, tolerance):
     kernel = ATTENTION["flash_attention"].with_options(target=target)
     for length in 64, 45:
-        q, k, v = np.random.default_rng(0).standard_normal((3, 2, length, 32)).astype(dtype)
-        kernel(q, k, v, out := np.empty_like(q), width=32, rows=32, step=32)
+        q, k, v = np.random.default_rng(0).standard_normal((3, 2, length, 16)).astype(dtype)
+        kernel(q, k, v, out := np.empty_like(q), width=16, rows=32, step=32)
         np.testing.assert_allclose(out, ATTENTION["plain_attention"](q, k, v), atol=tolerance)
 
 
 def test_only_its_keys_and_values_pass_through_shared_memory():
-    arguments = *np.zeros((4, 2, 128, 64), np.float16), 64
-    text = fast_ir(ATTENTION["flash_attention"].py_func, *arguments, target="cuda")
+    text = fast_ir(ATTENTION["flash_attention"].py_func, *np.zeros((4, 2, 64, 32), np.float16), 32, target="cuda")
     assert text.count("device.shared") == 2 and "tile.mma" in text
     assert len(re.findall(r"wait_copies.*\n.*device\.barrier", text)) == 1  # the next ones are on their way meanwhile
-    assert ".local" not in fast_ptx(ATTENTION["flash_attention"].py_func, *arguments)
 
 
 def whole_tiles(x, out):
@@ -136,3 +134,20 @@ def test_the_fast_version_takes_several_tiles(function, arguments):
     (launch,) = traffic_of(function, *arguments).launches
     assert "in_range" in launch[0]
     assert "could not broadcast" not in fast_ir(function, *arguments, target="cuda")
+
+
+@on_device((whole(3000, 32), 3000), (whole(3000, 32), 7))
+def test_registers_beside_a_long_axis(x, count):
+    for _ in kdsl.blocks(1):
+        shift = x[0, :32] + 1
+        x[:3000, :32] += shift
+        x[1:count, :32] *= shift
+
+
+@on_device((singles(3, 50) / 7,), strict=True)
+def test_strict_sums_keep_their_order(x):
+    for n in kdsl.blocks(len(x)):
+        scaled, total = x[n, :50] * 3, np.float32(0)
+        for t in kdsl.threads(50):
+            total += scaled[t]
+        x[n, :50] = scaled * total

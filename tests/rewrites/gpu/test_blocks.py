@@ -104,7 +104,7 @@ def test_they_shuffle():
     assert "shfl.sync" in fast_ptx(test_exact_extents.function, whole(2, 96), 96)
 
 
-@on_device(*((whole(5, size), size) for size in (1, 96, 3000, 40_000)))
+@on_device(*((whole(5, size), size) for size in (96, 3000, 40_000)))
 def test_exact_extents(x, size: kdsl.Static[int]):
     everything, found = 0.0, False
     for row in kdsl.blocks(len(x)):

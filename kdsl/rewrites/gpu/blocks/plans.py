@@ -11,7 +11,7 @@ from kdsl.analysis.memory import Allocation, accesses_in, is_opaque
 from kdsl.analysis.slices import Slices, loads_in
 from kdsl.dialects import kd, sim
 from kdsl.dialects.device import WARP_SIZE
-from kdsl.dialects.structure import Access, Failing, Loop, ancestor_in
+from kdsl.dialects.structure import Access, Failing, Loop, ancestor_in, loop_counted_by
 from kdsl.dialects.types import array_type
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.blocks.groups import PRODUCT, Body, Group, is_only_accessed
@@ -41,6 +41,10 @@ class Plan:
         found = (find_product(body, group, self.block_size) for group in groups if PRODUCT in group.outer.attributes)
         self.products: Mapping[Group, Product] = {product.group: product for product in found if product}
         self._settle_registers()
+        held = (access for access in body.group_of if access.array in self.registers)
+        places = (axis.place for access in held for axis in self.layout.axes(access) if axis)
+        self.choosing = {loop for place in places for atom in place if (loop := loop_counted_by(atom))}
+        """The loops whose counters choose among registers."""
         self.sweeps = {group: Sweep(body.scope, band) for group in groups if (band := self._band_to_sweep(group))}
 
     def _settle_registers(self) -> None:
@@ -108,10 +112,9 @@ class Plan:
     def slots(self, group: Group) -> float:
         return math.prod(math.inf if (n := self.layout.slots(loop)) is None else n for loop in group.loops)
 
-    def is_unrolled(self, group: Group) -> bool:
-        if self.has_registers(group):
-            return all(self.layout.slots(loop) is not None for loop in group.loops)
-        return self.slots(group) <= _MOST_UNROLLED and not group.children and self._can_speculate(group)
+    def is_unrolled(self, group: Group, loop: Loop) -> bool:
+        is_short = self.slots(group) <= _MOST_UNROLLED and not group.children
+        return loop in self.choosing or (is_short and self._can_speculate(group))
 
     def _is_ragged(self, group: Group, loop: kd.ParallelOp) -> bool:
         """Whether some slots may lie past its end."""
@@ -123,7 +126,8 @@ class Plan:
 
         The loads of all its slots are then in flight together, and copies of registers stay equal.
         """
-        if group.children or not self.is_unrolled(group) or not self._can_speculate(group):
+        pays = self.has_registers(group) or self.slots(group) <= _MOST_UNROLLED
+        if group.children or not pays or not self._can_speculate(group):
             return False
         is_ragged = any(self._is_ragged(group, loop) for loop in group.loops)
         return bool(self.spare_digits(group)) or (is_ragged and self.slots(group) > 1)

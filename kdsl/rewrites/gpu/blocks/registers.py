@@ -10,7 +10,7 @@ from kdsl.dialects import kd, sim
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.device import UNROLLED
-from kdsl.dialects.structure import Access, Loop, loop_counted_by
+from kdsl.dialects.structure import Access, Loop
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.gpu.blocks.groups import Group
@@ -70,8 +70,6 @@ class RegisterFile:
 
 def unroll_private_loops(plan: Plan) -> None:
     """Marks the loops of single threads that choose among registers."""
-    for access in (access for access in plan.body.group_of if access.array in plan.registers):
-        for atom in (atom for axis in plan.layout.axes(access) if axis for atom in axis.place):
-            if (loop := loop_counted_by(atom)) and loop not in plan.layout.spreads:
-                loop.attributes.pop(kd.ACCURATE, None)
-                loop.attributes[UNROLLED] = UnitAttr()
+    for loop in plan.choosing.difference(plan.layout.spreads):
+        loop.attributes.pop(kd.ACCURATE, None)
+        loop.attributes[UNROLLED] = UnitAttr()

@@ -44,7 +44,8 @@ class Slots:
 
     def _loop(self, level: int, step: int, totals: Values, body: Callable[[Operand, Values], Values]) -> Values:
         b, plan, loop = self._b, self._plan, self._group.loops[level]
-        spread, most, is_unrolled = plan.layout.spreads[loop], plan.layout.slots(loop), plan.is_unrolled(self._group)
+        spread, most = plan.layout.spreads[loop], plan.layout.slots(loop)
+        is_unrolled = plan.is_unrolled(self._group, loop)
         if most == step:
             return body(0, totals)
         count: Operand | None = most
