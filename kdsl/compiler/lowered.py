@@ -15,7 +15,8 @@ from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
 from kdsl.compiler.launches import Launch, no_memory, rehearse
 from kdsl.compiler.program import TracedProgram
-from kdsl.dialects.text import print_ir
+from kdsl.dialects.functions import kernel_of
+from kdsl.dialects.text import print_ir, print_lines
 from kdsl.inspection.changes import Changes
 from kdsl.inspection.excerpts import Excerpts
 from kdsl.inspection.explanation import Explanation
@@ -126,8 +127,12 @@ class Lowered:
     @cached_property
     def _page(self) -> str:
         with deep_recursion():
-            explanation, changes = self._explanation(), Changes()
-            levels = {"traced": self._program.traced}
+            explanation, traced = self._explanation(), self._program.traced
+            other = "in_range" if explanation.version.sym_name.data.endswith(".general") else "general"
+            levels, changes = {"traced": traced}, Changes(ignored=f"{kernel_of(traced).sym_name.data}.{other}")
+            if names := dict.fromkeys(firing.name for firing in self._program.fired if firing.level == "traced"):
+                changes.level = "traced"  # rules match during the trace, so these share one diff
+                changes.record(", ".join(names), traced, print_lines(self._program.unrewritten()), print_lines(traced))
             with watched_by(changes):
                 changes.level = "loops"
                 levels["loops"] = self._program.lower_traced()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from kdsl.interface.options import Options
 from kdsl.interface.program import Axis, Binary, FixedRead, Layout, Target, Tier
 from kdsl.interface.rewrites import LEVELS
 from kdsl.interface.signature import ArraySpec, Signature
+from kdsl.language.errors import KernelWarning
 from kdsl.lowering import pipeline
 from kdsl.lowering.versions import Request, check_schedule, written_positions
 from kdsl.native.machine import gpu_machine, host_machine
@@ -40,6 +42,7 @@ class TracedProgram:
 
     def __init__(self, function: FunctionType, options: Options, signature: Signature, edits: Edits) -> None:
         self._edits, self._schedule = edits, options.schedule
+        self._given = function, options, signature
         with deep_recursion(), edits.running():
             self.rewriting = rewriting = Rewriting(options.rewrites)
             traced = trace_kernel(
@@ -59,6 +62,14 @@ class TracedProgram:
         self.captured, self.all_reads, self.warned = traced.captured, traced.reads, traced.warned
         self.reads = tuple(read for read in traced.reads if not isinstance(read, FixedRead))
         self.result, self.exceptions = traced.result, traced.exceptions
+
+    def unrewritten(self) -> ModuleOp:
+        """`traced`, as it would be without the user's rewrites."""
+        function, options, signature = self._given
+        with warnings.catch_warnings(action="ignore", category=KernelWarning):  # they have been given
+            return TracedProgram(
+                function, options.changed({"rewrites": (), "schedule": None}), signature, Edits(())
+            ).traced
 
     def lower_traced(self) -> ModuleOp:
         loops = self._lowered(self.traced, "loops", pipeline.to_loops)

@@ -10,7 +10,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation
 
-from kdsl.dialects.structure import enclosing
+from kdsl.dialects.structure import blocks_of, enclosing
 from kdsl.dialects.text import print_lines
 from kdsl.rewrites.watching import Topic
 
@@ -32,40 +32,58 @@ class Change(NamedTuple):
     hunks: list[list[Row]]
 
 
+class _Snapshot(NamedTuple):
+    root: Operation
+    contents: list[object]  # far quicker to compare than the text is to print
+    lines: Lines
+
+
 class Changes:
     """Implements `Watcher`. A pass that another runs counts as part of that one."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: str) -> None:
+        """`ignored` names a function."""
         self.all: list[Change] = []
         self.level = ""
-        self._is_inside = False
-        self._last: tuple[Operation, Lines] | None = None
+        self._ignored, self._is_inside = ignored, False
+        self._last: _Snapshot | None = None
 
     def remark(self, op: Operation, topic: Topic, text: str, mentioned: Sequence[object]) -> None:
         pass
 
     @contextmanager
     def step(self, name: str, subject: Operation) -> Iterator[None]:
-        if self._is_inside:
+        root = next((op for op in (subject, *enclosing(subject)) if isinstance(op, func.FuncOp)), subject)
+        if self._is_inside or _name_of(root) == self._ignored:
             yield
             return
-        root = next((op for op in (subject, *enclosing(subject)) if isinstance(op, func.FuncOp)), subject)
-        before = print_lines(root)
-        if self._last and self._last[0] is root:
-            self._record(f"before {name}", root, self._last[1], before)
+        self._look(root, f"before {name}")
         self._is_inside = True
         try:
             yield
         finally:
             self._is_inside = False
-        self._last = root, print_lines(root)
-        self._record(name, root, before, self._last[1])
+        self._look(root, name)
 
-    def _record(self, name: str, root: Operation, before: Lines, after: Lines) -> None:
+    def record(self, name: str, root: Operation, before: Lines, after: Lines) -> None:
         if hunks := diff(before, after):
-            self.all.append(
-                Change(name, self.level, root.sym_name.data if isinstance(root, func.FuncOp) else "", hunks)
-            )
+            self.all.append(Change(name, self.level, _name_of(root), hunks))
+
+    def _look(self, root: Operation, name: str) -> None:
+        last, contents = self._last, list(map(_contents, root.walk()))
+        if last is None or last.contents != contents:
+            self._last = _Snapshot(root, contents, print_lines(root))
+            if last is not None and last.root is root:
+                self.record(name, root, last.lines, self._last.lines)
+
+
+def _name_of(root: Operation) -> str:
+    return root.sym_name.data if isinstance(root, func.FuncOp) else ""
+
+
+def _contents(op: Operation) -> object:
+    types = [value.type for value in (*op.results, *(each for block in blocks_of(op) for each in block.args))]
+    return op, op.parent, tuple(op.operands), types, dict(op.attributes), dict(op.properties)
 
 
 def diff(before: Lines, after: Lines) -> list[list[Row]]:

@@ -133,6 +133,7 @@ def _free_in(block: Block, outer: list[SSAValue], aliasing: Aliasing) -> None:
             Builder.before(following).create(kd.FreeOp, [value, *kept])
 
 
+@step
 def drop_frees(function: func.FuncOp) -> None:
     for op in [op for op in function.walk() if isinstance(op, kd.FreeOp)]:
         erase(op)

@@ -10,8 +10,10 @@ from kdsl.dialects.regions import Labelled
 from kdsl.dialects.structure import terminator, yielded
 from kdsl.dialects.types import ArrayType
 from kdsl.interface.signature import NEW_ARRAY
+from kdsl.rewrites.watching import step
 
 
+@step
 def correct_origins(kernel: func.FuncOp) -> None:
     """A user's rewrite may have put an argument in the place of a new array, or the reverse."""
     end = terminator(kernel.body.block)

@@ -37,6 +37,7 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
     return changed
 
 
+@step
 def unroll_marked_loops(function: func.FuncOp) -> None:
     """for k in range(n): f(k)  ->  for g in range(n // 4): f(4 * g); ...; f(4 * g + 3);  for k in the rest: f(k)"""
     for loop in loops_in(function):

@@ -50,6 +50,13 @@ def test_it_holds_the_kernel_and_its_helpers_but_no_other_source(lowered):
     assert lowered.html().count("<script") == 1 and "<img" not in lowered.html()
 
 
+def test_a_rule_has_a_diff_too():
+    thrice = kdsl.rule(lambda v: v * 3, lambda v: v + v + v)
+    page = kdsl.kernel(größe, rewrites=[thrice]).lower(1.0).html()
+    diff = re.search(r"<summary>thrice .*?</details>", page, re.DOTALL)[0]
+    assert re.search(r"class=removed[^\n]*arith.mulf", diff) and diff.count("arith.addf") == 2
+
+
 def test_source_text_stays_text(page):
     assert page.evaluate("document.title").startswith("halve, for the CPU")
     assert any('<script>document.title = "run"</script>' in line for line in page.texts("#source div"))
