@@ -27,7 +27,7 @@ def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callabl
     def fill(_: Values) -> Values:
         nonlocal result
         try:
-            result = _mapped(run(), lambda leaf: _yieldable(t, name, leaf))
+            result = _mapped(t, run(), lambda leaf: _yieldable(t, name, leaf))
         except PathEnds:
             return ()
         return [value for leaf in leaves_of(result) for value in _values_of(leaf)]
@@ -42,7 +42,7 @@ def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callabl
     if result is PathEnds:
         raise PathEnds
     outputs = iter(op.results)
-    result = _mapped(result, lambda leaf: _taken_from(outputs, leaf), t.fresh)
+    result = _mapped(t, result, lambda leaf: _taken_from(outputs, leaf))
     origins = [leaf.origin for leaf in leaves_of(result) if isinstance(leaf, Array)]
     if positions_of_origins := [output.index for output in op.results if output in origins]:
         op.attributes[ORIGINS] = DenseArrayBase.from_list(i64, positions_of_origins)
@@ -58,13 +58,14 @@ def leaves_of(value: Value) -> Iterator[Value]:
         yield value
 
 
-def _mapped(value: Value, function: Callable[[Value], Value], made: Callable[[Value], Value] = lambda it: it) -> Value:
+def _mapped(t: Trace, value: Value, function: Callable[[Value], Value]) -> Value:
     if is_known(value):
         return value
+    t.freeze(value)  # its copy would not see a change
     if type(value) is list:
-        return made([_mapped(item, function, made) for item in value])
+        return [_mapped(t, item, function) for item in value]
     if not isinstance(value, Symbolic) and (parts := take_apart(value)):
-        return made(parts[0].fill([_mapped(field, function, made) for field in parts[1]]))
+        return parts[0].fill([_mapped(t, field, function) for field in parts[1]])
     return function(value)
 
 

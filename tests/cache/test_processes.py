@@ -102,3 +102,12 @@ def test_a_writer_that_dies_leaves_no_entry(run, cache_folder):
     assert run("import os\nos.replace = lambda *_: os._exit(0)\nprogram.report()") == ""
     assert len(list(cache_folder.rglob("*.kdsl"))) == 1
     assert run() == "4000.0 True"
+
+
+def test_a_rule_comes_from_the_disk_without_the_compiler(run, tmp_path):
+    (tmp_path / "tuning.py").write_text("import kdsl\nkdsl.register(kdsl.rule(lambda x: x + 1, lambda x: x * 3))\n")
+    with_rule = "import tuning; program.report()"
+    outputs = [
+        run(text, KDSL_CACHE_DIR=str(tmp_path / "cache")).split() for text in (with_rule, "program.report()", with_rule)
+    ]
+    assert outputs == [["6000.0", "True"], ["4000.0", "True"], ["6000.0", "False"]]

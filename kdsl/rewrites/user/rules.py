@@ -5,7 +5,7 @@ In the IR, `x.T` is gone, `x.sum()` is a nest of regions, and a complex product 
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from kdsl.dialects.regions import PrimitiveOp
 from kdsl.dialects.structure import erase
 from kdsl.dialects.types import ArrayType
 from kdsl.frontend.broadcasting import assign, elementwise, require_castable
+from kdsl.frontend.calls import MAX_CALL_DEPTH
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.objects import get_item
 from kdsl.frontend.primitives import leaves_of
@@ -33,7 +34,7 @@ from kdsl.rewrites.user.matching import Match, matches
 from kdsl.rewrites.user.results import conformed
 from kdsl.rewrites.user.values import guard_holds
 
-_DEEPEST = 48  # rules that apply within what other rules gave
+_DEEPEST = MAX_CALL_DEPTH - 8  # calls, for a rule that applies within what a rule gave
 _ONLY_READ = (array.MatmulOp, array.ViewOp, PrimitiveOp, kd.PrintOp)
 
 
@@ -82,6 +83,8 @@ class RuleObserver:
         elif found and is_value:
             result = self._apply(t, *found, call, result)
         elif is_value and not call.into and not any(result is operand for operand in call.operands):
+            # The kernel may go on to change a list that it has passed.
+            call = replace(call, operands=tuple(list(each) if type(each) is list else each for each in call.operands))
             self._sources.setdefault(id(result), call)
             self._histories[call] = _History(result, start, t.b.mark(), tuple(self._applying))
         return result
@@ -112,7 +115,7 @@ class RuleObserver:
 
     def _apply(self, t: Trace, example: Example, match: Match, call: Call, old: Value) -> Value:
         rewrite, positions = example.rewrite, t.positions
-        if len(self._applying) >= _DEEPEST:
+        if self._applying and max(len(self._applying), t.depth) >= _DEEPEST:
             raise never_settles(rewrite, call.name, t.located_at or positions)
         outer = t.located_at
         t.located_at = located_at = outer or positions

@@ -194,6 +194,20 @@ def test_primitives_are_ops_at_traced_alone():
     assert kdsl.parse(lowered.ir("traced")).is_structurally_equivalent(lowered.module("traced"))
 
 
+def test_a_list_that_a_primitive_returns_cannot_be_changed_behind_its_back():
+    @kdsl.primitive
+    def same(items):
+        return items
+
+    def function(x):
+        returned = same(items := [x])
+        items.append(x)
+        return len(returned)
+
+    with pytest.raises(kdsl.CompileError, match="cannot change a list"):
+        kdsl.kernel(function)(1.0)
+
+
 def test_a_primitive_costs_no_fusion():
     kernel = kdsl.kernel(lambda x: scale(x + 1).sum())
     assert "kd.alloc" not in kernel.lower(whole(9)).ir("loops")

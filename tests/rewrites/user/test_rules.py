@@ -221,6 +221,17 @@ def test_once():
     assert run(lambda x: x + 1 + 1, kdsl.rewrite(double, once=True), 1) == 10
     with pytest.raises(kdsl.RewriteError, match="double never settles"):
         run(lambda x: x + 1, double, 1)
+    with pytest.raises(kdsl.RewriteError, match="never settles"):
+        run(on_arrays, kdsl.rule(np.multiply, lambda x, y: on_arrays(x, y)), 1, 2)
+
+
+def test_a_list_counts_as_it_was():
+    def function(x):
+        total = sum(items := [x, x])
+        items.append(x)
+        return -total
+
+    assert run(function, kdsl.rule(lambda items: -sum(items), lambda items: len(items)), 5) == 2
 
 
 @pytest.mark.parametrize("level", ["loops", "scheduled", "split"])
