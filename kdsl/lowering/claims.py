@@ -46,7 +46,7 @@ def _touch(access: Access) -> Touch:
 
 
 def _doubtful(loop: kd.ParallelOp, prover: Prover, aliasing: Aliasing) -> list[Access]:
-    if is_independent_by_making(loop, aliasing):
+    if is_independent_by_making(loop, aliasing) or (prover.form(loop.ub) - prover.form(loop.lb)).constant == 1:
         return []
     conflicts = Dependences(loop, prover, aliasing).conflicts()
     roots = {root for conflict in conflicts for root in aliasing.roots(conflict.write.array)}

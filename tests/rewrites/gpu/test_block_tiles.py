@@ -63,7 +63,7 @@ def operands(rows, depth, columns, narrow, wide):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("narrow", "wide", "tiling"),
-    [(np.float16, np.float32, (32, 48, 32)), (np.int8, np.int32, (16, 64, 64)), (np.float32, np.float32, (40, 32, 8))],
+    [(np.float16, np.float32, (64, 96, 32)), (np.int8, np.int32, (16, 64, 64)), (np.float32, np.float32, (40, 64, 8))],
 )
 def test_products_of_tiles(target, narrow, wide, tiling):
     kernel = kdsl.kernel(tiled_product, target=target)
@@ -91,6 +91,15 @@ def test_other_contractions_and_batches(x, out):
         tile = kdsl.shared((20, 20), float)
         tile[:] = out[n, 0, :20, :20]
         out[n, 1, :20, :20] += (tile[:, :, None] + tile[None]).min(axis=1)
+
+
+@on_device((whole(32, 64, dtype=np.float16), singles(32, 32)))
+def test_a_tile_is_fetched_ahead_in_a_loop_that_runs_again(a, out):
+    for _ in kdsl.blocks(1):
+        for _ in range(len(out) // 10):
+            for k in range(0, a.shape[1], 16):
+                tile = a[:32, k : k + 16].copy()
+                out[:32, :32] += np.matmul(tile, tile.T, dtype=np.float32)
 
 
 @pytest.mark.parametrize("target", TARGETS)

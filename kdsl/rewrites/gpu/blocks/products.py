@@ -14,7 +14,7 @@ from kdsl.dialects.device import VECTOR_BYTES, WARP_SIZE
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop, counter
 from kdsl.dialects.types import array_type, bit_width
-from kdsl.rewrites.gpu.blocks.groups import TENSOR, Body, Group
+from kdsl.rewrites.gpu.blocks.groups import PRODUCT, TENSOR, Body, Group
 from kdsl.rewrites.gpu.blocks.ownership import Share
 from kdsl.rewrites.gpu.blocks.spreads import Digit, Spread, power_of_two
 from kdsl.rewrites.gpu.contraction.registers import THREADS_ACROSS, THREADS_DOWN, RegisterMultiplier
@@ -48,9 +48,7 @@ class Product:
         rows, columns = (max(group.bounds[side.loop] or 0, _SQUARE) for side in (left, right))
         rows = power_of_two(rows)
         columns = -(-columns // _SQUARE) * _SQUARE if self._is_tensor else power_of_two(columns)
-        # Where a warp has whole rows, they can be reduced by shuffles alone, and be the left operand of the next.
-        down, squares = min(block_size // WARP_SIZE, rows // _SQUARE), columns // _SQUARE
-        self._warps = Warps(rows, columns, down, min(block_size // WARP_SIZE // down, squares & -squares))
+        self._warps = _warps(body, rows, columns, block_size // WARP_SIZE)
         spreads = self._spreads(block_size)
         self.shares: dict[Loop, Share] = {left.loop: Share(spreads[0], rows), right.loop: Share(spreads[1], columns)}
         self.fragments: kd.LoadOp | None = None
@@ -143,6 +141,15 @@ class Product:
 
         places = itertools.product(range(self._warps.height // _SQUARE), (0, 2), (0, 1))
         return [word(2 * square + lower, depth // 4 + deeper) for square, deeper, lower in places]
+
+
+def _warps(body: Body, rows: int, columns: int, count: int) -> Warps:
+    squares, downs = columns // _SQUARE, (1 << bit for bit in reversed(range(min(count, rows // _SQUARE).bit_length())))
+    choices = [Warps(rows, columns, down, min(count // down, squares & -squares)) for down in downs]
+    # A warp that has whole rows can reduce them by shuffles alone, and keep them as the next product's left operand.
+    if sum(bool(group.children) or PRODUCT in group.outer.attributes for group in body.groups.values()) > 1:
+        return choices[0]
+    return min(choices, key=lambda warps: (-warps.threads, warps.height + warps.width))
 
 
 def _loads_of(side: Side) -> Sequence[kd.LoadOp]:
