@@ -57,7 +57,8 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     if loads and any(kd.PICKED in write.attributes for write in self_conflicts):  # as in `a[indices] += v`
         return Verdict(array, is_safe=False)
     # Exchanges between neighbours, as in a tree or a sorting network, are what `threads` loops are written for.
-    if is_placed(loop) and worst.certainty is not Certainty.CERTAIN and not formed:
+    is_by_hand = is_placed(loop) and kd.SCHEDULED not in loop.attributes
+    if is_by_hand and worst.certainty is not Certainty.CERTAIN and not formed:
         if not any(_accumulates(write, accesses) for write in self_conflicts):
             return Verdict(array, is_safe=True)
     if only_accumulates(accesses):  # but not in a form whose parts could be reordered

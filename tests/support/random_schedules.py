@@ -51,6 +51,26 @@ def total_then_store(a, b, out):
 
 
 @nest(_product)
+def cleared_first(a, b, out):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = 0
+            for k in range(a.shape[1]):
+                out[i, j] += a[i, k] * b[k, j]
+
+
+@nest(lambda n, m, p: (np.cumsum(whole(n + 1, dtype=np.int64, low=0, high=3)), whole(2 * n + 2, m), whole(n, m)))
+def sparse_rows(starts, values, out):
+    found = False
+    for i in kdsl.parallel(len(out)):
+        for j in range(out.shape[1]):
+            for k in range(starts[i], starts[i + 1]):
+                out[i, j] += values[k, j]
+                found |= values[k, j] > 7
+    return bool(found)
+
+
+@nest(_product)
 def horner(a, b, out):
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
@@ -186,8 +206,10 @@ def try_seed(seed, target):
         taken.clear()
         for _ in range(own.choice((4, 10, 20, 30))):
             name, arguments = _step(own, s, arrays)
-            with contextlib.suppress(kdsl.ScheduleError):
-                if len(s.loops) < 7 or name not in ("split", "tile"):
+            # The time to compile grows with the copies, and on a GPU each may be a launch of its own.
+            unrolls_more = name == "unroll" and sum(each[0] == name for each in taken) >= (3 if target == "cpu" else 1)
+            if not unrolls_more and (len(s.loops) < 7 or name not in ("split", "tile")):
+                with contextlib.suppress(kdsl.ScheduleError):
                     getattr(s, name)(*arguments)
                     taken.append((name, *arguments))
 
@@ -204,6 +226,8 @@ def try_seed(seed, target):
 def main(first, count, target="cpu"):
     steps, failures = Counter(), 0
     for seed in range(int(first), int(first) + int(count)):
+        if seed % 50 == 0:
+            print(f"at seed {seed}", flush=True)
         try:
             steps.update(name for name, *_ in try_seed(seed, target))
         except Exception as error:

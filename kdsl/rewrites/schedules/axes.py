@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop
 
-_SHORT = 1024
-
 
 @dataclass(frozen=True, eq=False)
 class Axis:
@@ -21,11 +19,6 @@ class Axis:
     def of(loop: Loop, name: str) -> "Axis":
         lower, upper = integer_of(loop.lb), integer_of(loop.ub)
         return Axis(name, (loop,), None if lower is None or upper is None else max(upper - lower, 0))
-
-    @property
-    def is_short(self) -> bool:
-        """Whether a buffer may have room for all of it, however few iterations there turn out to be."""
-        return self.length is not None and self.length <= _SHORT
 
 
 @dataclass(frozen=True, eq=False)

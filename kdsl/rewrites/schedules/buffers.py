@@ -4,6 +4,7 @@ A buffer has one axis for each loop that tells its elements apart, in the order 
 as what is used, and is packed in the order of its use, whatever the indices are.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,14 +14,21 @@ from kdsl.dialects import kd
 from kdsl.dialects.locations import positions_of
 from kdsl.dialects.structure import Access, counter
 from kdsl.language.errors import ScheduleError
+from kdsl.rewrites.schedules.axes import Axis
 from kdsl.rewrites.schedules.plans import Node, Path, Plan
 from kdsl.rewrites.schedules.statements import Statement, Variable
+
+_MOST_FIXED = 1 << 20  # elements
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
     home: Node  # each of whose iterations has its own
     axes: Path
+
+    def is_fixed(self, axis: Axis) -> bool:
+        """Whether it has room for the whole length of that loop, however few iterations there turn out to be."""
+        return axis.length is not None and math.prod(each.length or 1 for each in self.axes) <= _MOST_FIXED
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,10 +121,11 @@ class _NestBuilder:
 
     def _allocate(self, place: Place, buffer: Buffer, scalar: Attribute, name: str | None) -> SSAValue:
         b, rank = self._b, len(buffer.axes)
-        shape = [place.extent(axis) if axis.is_short else b.op("maxsi", place.trips(axis), 0) for axis in buffer.axes]
+        shape = [
+            place.extent(axis) if buffer.is_fixed(axis) else b.op("maxsi", place.trips(axis), 0) for axis in buffer.axes
+        ]
         op = b.create(kd.AllocOp, shape, [ArrayType.of(dtype_of(scalar), rank, rank - 1 if rank else None)])
         op.result.name_hint = name or ""
-        op.attributes.update(dict.fromkeys(self._kinds.of_buffer(buffer), UnitAttr()))
         return op.result
 
     def _node(self, node: Node, place: Place) -> None:
@@ -200,8 +201,7 @@ class _NestBuilder:
                 value.name_hint = variable.value.name_hint
             return self._with(carried, values, lambda: body(b.sub(index, offset)))
 
-        name = counter(source).name_hint if axis.name == "..." else axis.name
-        results = b.loop(lower, upper, self._current(carried), iteration, parallel=kind.is_parallel, name=name)
+        results = b.loop(lower, upper, self._current(carried), iteration, parallel=kind.is_parallel, name=axis.name)
         b.last.attributes.update(kind.attributes)
         if axis.length is not None and integer_of(upper) is None:  # a tail, which is not worth the code
             b.last.attributes.pop(kd.UNROLLED, None)
@@ -212,8 +212,9 @@ class _NestBuilder:
 
         def move(place: Place) -> Values:
             b.location = op.location
-            ends = self._located(place, op, op.indices), Element(made, [place.counts[axis] for axis in copy.axes])
-            b.store(b.load(*ends[not inwards]), *ends[inwards])
+            own, copied = self._located(place, op, op.indices), Element(made, [place.counts[x] for x in copy.axes])
+            source, target = (own, copied) if inwards else (copied, own)
+            b.store(b.load(*source), *target)
             return ()
 
         def sweep(place: Place, axes: Path) -> None:

@@ -12,10 +12,14 @@ from kdsl.rewrites.parallelism import set_parallel
 
 
 def complete_grids(version: func.FuncOp) -> None:
-    """Threads without a block get one, and the other loops around and inside them run in order."""
+    """Threads get blocks if they have none. The other loops around and inside them run in order."""
     for loop in loops_in(version):
         if kd.THREADS in loop.attributes and not any(map(is_placed, enclosing(loop))):
-            _put_in_block(loop)
+            free = [op for op in enclosing(loop) if isinstance(op, kd.ParallelOp) and kd.SCHEDULED in op.attributes]
+            for outer in free:
+                outer.attributes[kd.BLOCKS] = UnitAttr()
+            if not free:
+                _put_in_block(loop)
     bound = [loop for loop in loops_in(version) if is_placed(loop) and kd.SCHEDULED in loop.attributes]
     serial = {outer for loop in bound for outer in enclosing(loop)}
     serial.update(inner for loop in bound if kd.THREADS in loop.attributes for inner in loops_in(loop))

@@ -77,11 +77,6 @@ class Kinds:
     def _is_per_thread(self, buffer: Buffer) -> bool:
         return all(node.axis in buffer.axes for node in buffer.home.inner() if self._plan.binding(node.axis))
 
-    def of_buffer(self, buffer: Buffer) -> list[str]:
-        around = self._plan.marks_of(*buffer.home.path)
-        in_block = self._on_gpu and around.intersection(BLOCK_AXES) and around.isdisjoint(THREAD_AXES)
-        return [kd.SHARED] if in_block and not self._is_per_thread(buffer) else []
-
     def is_one_piece(self, kind: Kind) -> bool:
         """Whether the loop's tail has to be shared out with the rest."""
         return kind.is_parallel if self._on_gpu else kd.TASKS in kind.attributes

@@ -122,7 +122,7 @@ class Judge:
 
     def _require_size(self, buffer: Buffer, name: str) -> None:
         for axis in buffer.axes:
-            if not axis.is_short:
+            if not buffer.is_fixed(axis):
                 self._require_bounds(axis, buffer.home.path, f"gives the buffer for {name} no size outside it")
 
     def check_staging(self) -> None:

@@ -31,7 +31,7 @@ type _Occurrence = tuple[Statement, Operation]
 class Leeway(Enum):
     NONE = auto()
     STRICT = auto()  # none, for `strict=True` alone
-    PARALLEL = auto()  # a reduction over several statements: its iterations may be shared out, but not interleaved
+    PARALLEL = auto()  # as for a reduction over several statements: iterations may be shared out, but not pulled apart
     REDUCTION = auto()
     PROMISED = auto()  # the indices may meet, but the loop is a `kdsl.parallel`, or both store the same
     RERUN = auto()  # of errors, where the general version can run again to find the first
@@ -113,7 +113,10 @@ class Orderings:
             written = first.array if isinstance(first, kd.Write) else second.array
             for carrier, distances in self._carried(_common(source, sink), first, second):
                 is_promised = leeway is Leeway.NONE and written in self._trusted(carrier)
-                own = Leeway.PROMISED if is_promised else leeway
+                own = leeway
+                if is_promised:  # atomics in two statements may be a lock around those between
+                    are_atomic = isinstance(first, kd.Atomic) or isinstance(second, kd.Atomic)
+                    own = Leeway.PARALLEL if are_atomic and source is not sink else Leeway.PROMISED
                 yield Dependence(source, sink, first, second, written, distances, own)
 
     def _store_the_same(self, first: Access, second: Access) -> bool:

@@ -76,7 +76,7 @@ class Place:
 
     def _steps(self, room: SSAValue, size: int) -> SSAValue:
         """Rounded up, and right for a negative `room` too."""
-        return self.b.op("floordivsi", self.b.add(room, size - 1), size)
+        return self.b.add(self.b.op("floordivsi", self.b.sub(room, 1), size), 1)
 
     def _start(self, axis: Axis) -> SSAValue:
         """Its count, with the loops that have not been entered at zero."""

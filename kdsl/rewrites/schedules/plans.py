@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from kdsl.dialects.structure import Loop
+from kdsl.dialects.structure import Loop, counter
 from kdsl.rewrites.schedules.axes import Axis, Fusion, Relations, Split
 from kdsl.rewrites.schedules.statements import Nest, Statement
 
@@ -69,7 +69,7 @@ class Plan:
 
     @staticmethod
     def of(nest: Nest, names: Mapping[Loop, str]) -> "Plan":
-        sources = {loop: Axis.of(loop, names.get(loop, "...")) for loop in nest.loops}
+        sources = {loop: Axis.of(loop, names.get(loop) or counter(loop).name_hint or "i") for loop in nest.loops}
         return Plan(nest, sources, {each: tuple(map(sources.__getitem__, each.loops)) for each in nest.statements})
 
     @cached_property

@@ -176,7 +176,7 @@ class Schedule:
         if root not in self._untouched:
             nest = Nest(root, self._prover, self._aliasing)
             self._untouched[root] = Judge(plan := Plan.of(nest, self._names), Orderings(nest, self._function))
-            self._axes |= {axis.name: axis for axis in plan.sources.values()}
+            self._axes |= {axis.name: axis for loop, axis in plan.sources.items() if loop in self._names}
         return self.judges.get(root, self._untouched[root])
 
     def _find(self, *loops: object) -> tuple[Plan, list[Axis]]:

@@ -65,6 +65,11 @@ test_blocks_and_threads = like_python(*PRODUCTS, schedule=on_a_grid)(total_then_
 test_threads_alone = like_python(*PRODUCTS, schedule=lambda s: s.bind("j", "thread.x"))(accumulate)
 
 
+def test_blocks_that_are_not_said():
+    kernel = kdsl.kernel(add, schedule=lambda s: s.bind(s.split("j", 64)[1], "thread.x"))
+    assert kernel.lower(*GRIDS[1], target="cuda").explain().count("iterations gets a block of 64 threads") == 2
+
+
 def test_what_a_block_keeps_where():
     text = kdsl.kernel(total_then_store, schedule=on_a_grid).lower(*PRODUCTS[1], target="cuda").explain()
     assert "scheduled by hand: bind('j.outer', 'block.x')" in text
@@ -224,6 +229,19 @@ def test_other_versions(arguments, kernel=kdsl.kernel(accumulate, schedule=stage
     assert_agrees(kernel, arguments)
 
 
+def test_a_version_that_cannot_follow_says_so():
+    a, b, _ = square()
+    assert "schedule is not followed" in kdsl.kernel(accumulate, schedule=staged_tile).lower(a, b, a).explain()
+
+
+def test_printed_loops_keep_their_schedule():
+    text = kdsl.kernel(add, schedule=lambda s: s.reorder("j", "i")).lower(*GRIDS[1]).ir("loops")
+    a, b = (each.copy() for each in GRIDS[1])
+    kdsl.from_ir(text)(a, b)
+    np.testing.assert_array_equal(a, sum(GRIDS[1]))
+    assert 'kd.schedule = [["reorder", "j", "i"]]' in text
+
+
 def test_the_first_error_is_raised():
     @kdsl.kernel(schedule=lambda s: s.reorder("j", "i"))
     def gather(keys, x, out):
@@ -242,10 +260,11 @@ def test_the_cache_sees_what_a_schedule_reads(monkeypatch):
     def plan(s):
         s.split("i", TILE)
 
-    assert_agrees(kdsl.kernel(add, schedule=plan), GRIDS[1])
+    assert_agrees(kernel := kdsl.kernel(add, schedule=plan), GRIDS[1])
     monkeypatch.setitem(globals(), "TILE", 0)
-    with pytest.raises(kdsl.ScheduleError, match="A factor is"):
-        kdsl.kernel(add, schedule=plan)(*GRIDS[1])
+    for each in kernel, kdsl.kernel(add, schedule=plan):
+        with pytest.raises(kdsl.ScheduleError, match="A factor is"):
+            each(*GRIDS[1])
 
 
 def test_a_schedule_can_look_at_its_loops():
