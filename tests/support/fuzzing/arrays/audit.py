@@ -1,6 +1,7 @@
 """Watches an array program's run in CPython for the places where the language lets kdsl differ from it."""
 
 import ast
+import re
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class _Instrumenter(ast.NodeTransformer):
         own = {name for each in statements if isinstance(each, ast.Assign) for name in _names(each, ast.Store)}
         written, read = set(), set()
         for each in node.body:
-            is_row = isinstance(each, ast.Assign) and ast.unparse(each).startswith("w")
+            is_row = re.match(r"w\d+ =", ast.unparse(each))
             (written if is_row else read).update(_names(each, ast.Load))
         own |= {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
         written |= _names(node, ast.Store)
