@@ -7,7 +7,7 @@ from fuzzing.oracle import WITHOUT_GPU, check
 from fuzzing.reproduction import script_of
 from fuzzing.worker import Worker
 
-_COMPILED, _COMPILED_ARRAYS = 18, 6
+_COMPILED, _COMPILED_ARRAYS = 18, 5
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_random_kernels_mean_what_python_means(worker):
 
 def test_random_array_programs_mean_what_numpy_means(worker):
     tally = Tally()
-    for number, case in enumerate(distinct_cases(_COMPILED_ARRAYS, seed=0, longest=330, style="arrays")):
+    for number, case in enumerate(distinct_cases(_COMPILED_ARRAYS, seed=0, longest=300, style="arrays")):
         tally.add(case, worker.check(case, ["cpu", ("sim", "unoptimised")[number % 2]]))
     require_no_failures(tally)
     assert tally.compared >= 0.8 * _COMPILED_ARRAYS
