@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,9 @@ def again(function, *arguments, level="traced", **keywords):
 
 
 def assert_same(run, function, arguments):
-    assert_agrees(type("Stand", (SimpleNamespace,), {"__call__": staticmethod(run)})(py_func=function), arguments)
+    kernel = functools.partial(run)
+    kernel.py_func = function
+    assert_agrees(kernel, arguments)
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])
