@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agreement import TARGETS, fast_ir, like_python, whole
-from on_device import fast_ptx, on_device, traffic_of
+from on_device import DEVICE_TARGETS, fast_ptx, on_device, traffic_of
 
 import kdsl
 
@@ -18,7 +18,7 @@ def singles(*shape):
     return whole(*shape, dtype=np.float32)
 
 
-@like_python(*((singles(n), singles(n)) for n in (1024, 2500, 2501)))
+@on_device(*((singles(n), singles(n)) for n in (1024, 2500, 2501)))
 def test_slices_of_a_vector(x, out):
     for n in kdsl.blocks(-(-len(x) // 1024)):
         own = slice(n * 1024, (n + 1) * 1024)
@@ -60,7 +60,7 @@ def operands(rows, depth, columns, narrow, wide):
     return whole(rows, depth, dtype=narrow), whole(depth, columns, dtype=narrow), whole(rows, columns, dtype=wide)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", DEVICE_TARGETS)
 @pytest.mark.parametrize(
     ("narrow", "wide", "tiling"),
     [(np.float16, np.float32, (64, 96, 32)), (np.int8, np.int32, (16, 64, 64)), (np.float32, np.float32, (40, 64, 8))],
@@ -74,7 +74,7 @@ def test_products_of_tiles(target, narrow, wide, tiling):
 
 
 def test_halves_are_copied_asynchronously_and_go_to_the_tensor_cores():
-    ptx = fast_ptx(tiled_product, *operands(64, 64, 64, np.float16, np.float32), 64, 64, 32)
+    ptx = fast_ptx(tiled_product, *operands(32, 32, 32, np.float16, np.float32), 32, 32, 16)
     assert "mma.sync" in ptx and "cp.async" in ptx and ".local" not in ptx
 
 
