@@ -153,10 +153,18 @@ def set_attribute(t: Trace, owner: Value, name: str, value: Value) -> None:
             raise CompileError(f"A kernel cannot set the `{name}` of an array.{hint}")
         return set_item(t, Flat(owner), slice(None), value)
     t.require_changeable(owner)
-    is_plain = not isinstance(inspect.getattr_static(type(owner), name, None), property)
-    if not dataclasses.is_dataclass(owner) or not is_plain or special_method(t, owner, "setattr"):
+    if not dataclasses.is_dataclass(owner) or not is_plain_field(t, owner, name):
         raise CompileError(f"A kernel cannot set `{name}` of {describe(owner)}: it is no plain field.")
     run_python(t, setattr, owner, name, value)
+
+
+def is_plain_field(t: Trace, owner: Value, name: str) -> bool:
+    """Whether Python would just store a value that is assigned to it."""
+    if isinstance(owner, Symbolic | tuple) or special_method(t, owner, "setattr"):
+        return False
+    declared = inspect.getattr_static(type(owner), name, None)
+    is_frozen = getattr(getattr(owner, "__dataclass_params__", None), "frozen", False)
+    return not is_frozen and (isinstance(declared, MemberDescriptorType) or not hasattr(type(declared), "__set__"))
 
 
 def get_item(t: Trace, container: Value, key: Value) -> Value:

@@ -154,13 +154,16 @@ class _Statements:
             self._expressions.assign(target, value)
         elif isinstance(target, ast.Attribute):
             owner = evaluate(target.value)
-            objects.set_attribute(t, owner, target.attr, updated(objects.get_attribute(t, owner, target.attr)))
+            value = updated(current := objects.get_attribute(t, owner, target.attr))
+            if not (isinstance(current, Array) and objects.is_plain_field(t, owner, target.attr)):
+                objects.set_attribute(t, owner, target.attr, value)  # else it holds that very array already
         else:
             container, key = evaluate(target.value), evaluate(target.slice)
             self._frame.move_to(target)
             value = updated(current := t.written(objects.get_item, container, key))
-            if not (isinstance(container, Array) and type(current) is Array and current.base is container.base):
-                objects.set_item(t, container, key, value)  # a view has been updated in place
+            is_view = isinstance(container, Array) and type(current) is Array and current.base is container.base
+            if not (is_view or (isinstance(current, Array) and type(container) in (list, dict))):
+                objects.set_item(t, container, key, value)  # else the update in place was all
 
     def _check_counter(self, node: ast.stmt, operator: ast.operator, name: str, value: Value) -> None:
         old, new = self._frame.variables.get(name), number_type(value)

@@ -1,7 +1,7 @@
 import enum
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import NamedTuple
 
 import ml_dtypes
@@ -61,6 +61,40 @@ def test_dataclasses_and_dicts(settings, more):
         for i in kdsl.parallel(len(more["data"])):
             more["data"][i] = settings.apply(more["data"][i]) + local.scale
     return {"scale": local.scale, "keys": len(more)}
+
+
+@dataclass
+class Particles:
+    place: np.ndarray
+    speed: np.ndarray
+
+    def drift(self):
+        self.place += self.speed
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_arrays_in_records_are_updated_in_place(target):
+    def advance(particles, forces, steps):
+        totals = [np.zeros(5), np.ones(5)]
+        for _ in range(steps):
+            forces["pull"] -= particles.place
+            particles.speed += forces["pull"]
+            particles.drift()
+            totals[1] += particles.speed
+        return particles.place, particles.speed, totals[1]
+
+    ours, theirs = ((Particles(whole(5), np.ones(5)), {"pull": whole(5, seed=1)}, 3) for _ in range(2))
+    np.testing.assert_array_equal(kdsl.kernel(advance, target=target)(*ours), advance(*theirs))
+    np.testing.assert_array_equal((ours[0].place, ours[1]["pull"]), (theirs[0].place, theirs[1]["pull"]))
+
+
+@pytest.mark.parametrize("record", [Point(whole(3)), make_dataclass("Fixed", ["x"], frozen=True)(whole(3))])
+def test_but_not_where_python_refuses_the_assignment(record):
+    def shift(record):
+        record.x += 1
+
+    with pytest.raises(kdsl.CompileError, match="cannot change"):
+        kdsl.kernel(shift)(record)
 
 
 class Span(NamedTuple):
