@@ -27,6 +27,18 @@ importlib.import_module("fields")
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 ARCHITECTURES = ("sm_80", "sm_90")
+VECTOR, MATRIX = kdsl.spec(np.float32, 1), kdsl.spec(np.float32, 2)
+EXAMPLE_CALLS = {  # the file, its kernel and the arguments
+    "fractal": ("fractal", "render", VECTOR, VECTOR, kdsl.spec(np.uint8, 2), MATRIX),
+    "flash_attention/float16": ("flash_attention", "flash_attention", *[kdsl.spec(np.float16, 3)] * 4, 64),
+    "flash_attention/float32": ("flash_attention", "flash_attention", *[kdsl.spec(np.float32, 3)] * 4, 64),
+    "scheduled_matmul": ("scheduled_matmul", "matmul", MATRIX, MATRIX, MATRIX),
+    "accuracy": ("rewrites/accuracy", "savings", VECTOR, 360),
+    "count_loads": ("rewrites/count_loads", "product", MATRIX, VECTOR, VECTOR, kdsl.spec(np.int64, 1)),
+    "fast_tanh": ("rewrites/fast_tanh", "gelu", VECTOR, VECTOR),
+    "own_op": ("rewrites/own_op", "blend", *[kdsl.spec(np.uint8, 1)] * 3),
+    "widen": ("rewrites/widen", "variance", VECTOR),
+}
 
 
 def case(name):
@@ -38,13 +50,9 @@ def program(name):
     return kdsl.kernel(getattr(module, name)), module.inputs(np.random.default_rng(0), module.SMALL)
 
 
-def fractal():
-    example = runpy.run_path(str(EXAMPLES / "fractal.py"))
-    return example["render"], example["arguments"](8, 8)
-
-
-def flash_attention(dtype):
-    return runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"], [*[kdsl.spec(dtype, 3)] * 4, 64]
+def example(path, name, *arguments):
+    function = runpy.run_path(str(EXAMPLES / f"{path}.py"))[name]
+    return function if hasattr(function, "lower") else kdsl.kernel(function), arguments
 
 
 def product(dtype, total=None):
@@ -54,8 +62,8 @@ def product(dtype, total=None):
 KERNELS = {name: partial(case, name) for name in CASES}
 KERNELS |= {f"programs/{name}": partial(program, name) for name in NAMES}
 KERNELS |= {f"matmul/{dtype}": partial(product, dtype) for dtype in ("float16", "float32", "float64")}
-KERNELS |= {"matmul/int8": partial(product, "int8", np.int32), "examples/fractal": fractal}
-KERNELS |= {f"examples/flash_attention/{dtype}": partial(flash_attention, dtype) for dtype in ("float16", "float32")}
+KERNELS["matmul/int8"] = partial(product, "int8", np.int32)
+KERNELS |= {f"examples/{name}": partial(example, *call) for name, call in EXAMPLE_CALLS.items()}
 
 
 def tool(name):
