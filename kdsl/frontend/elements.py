@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import i1, i64
 from xdsl.ir import SSAValue
 
 from kdsl.dialects import array as ops
@@ -13,7 +13,6 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import ArrayType
 from kdsl.frontend.context import Trace
 from kdsl.frontend.values import INT, Array, Indices, Scalar, Value, View, numpy_type
-from kdsl.language.errors import CompileError
 
 
 def extents_of(t: Trace, array: Array) -> Indices:
@@ -49,11 +48,13 @@ def store_at(t: Trace, array: Array, indices: Indices, parts: Values) -> None:
         t.b.store(part, array.base, place)
 
 
+def is_writable(t: Trace, array: Array) -> SSAValue:
+    return t.b.constant(array.writable, i1) if isinstance(array.writable, bool) else array.writable
+
+
 def require_writable(t: Trace, array: Array) -> None:
-    if array.writable is None:
-        raise CompileError("This array is a read-only view on some paths. Write to a `.copy()` of it.")
-    if not array.writable:
-        t.fail(ValueError, "assignment destination is read-only")
+    if array.writable is not True:
+        t.check(is_writable(t, array), ValueError, "assignment destination is read-only")
 
 
 def parts_at(array: Array, indices: Indices) -> list[tuple[Operand, ...]]:

@@ -14,7 +14,7 @@ from kdsl.dialects.locations import suggest_name
 from kdsl.dialects.types import ArrayType, scalar_type
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_type
-from kdsl.frontend.elements import in_ir, origin_of
+from kdsl.frontend.elements import in_ir, is_writable, origin_of
 from kdsl.frontend.values import (
     BOOL,
     Array,
@@ -40,7 +40,7 @@ UNREAD = object()
 @dataclass(frozen=True)
 class _Arrays:
     type: ArrayType
-    writable: bool | None
+    writable: bool | None  # None where it depends on the run
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def varying_form(value: Value) -> Form:
     if isinstance(value, MaybeUnbound):
         return _Optional(varying_form(value.value))
     if isinstance(value, Array):
-        return _Arrays(ArrayType.of(value.dtype, value.ndim), value.writable)
+        writable = value.writable if isinstance(value.writable, bool) else None
+        return _Arrays(ArrayType.of(value.dtype, value.ndim), writable)
     if isinstance(value, Unusable):
         return value
     if type := number_type(value):
@@ -101,7 +102,7 @@ def widened(form: Form, value: Value) -> Form:
     if isinstance(form, ScalarSpec) and (type := number_type(value)):
         return holding(promoted(form, type), value)
     if isinstance(form, _Arrays) and isinstance(value, Array) and form.type == ArrayType.of(value.dtype, value.ndim):
-        return form if form.writable == value.writable else _Arrays(form.type, None)
+        return form if form.writable is value.writable else _Arrays(form.type, None)
     parts = _record_parts(value)
     if isinstance(form, _Fields) and parts and (parts[0], len(parts[1])) == (form.shell, len(form.forms)):
         forms = tuple(map(widened, form.forms, parts[1]))
@@ -144,10 +145,9 @@ def flatten(t: Trace, form: Form, value: Value) -> list[SSAValue]:
             return (
                 [t.b.constant(0, scalar_type(dtype))] * part_count(dtype) if absent else as_type(t, value, form).parts
             )
-        case _Arrays(type) if absent:
-            return [t.b.nothing(type), t.b.constant(2 * NEW_ARRAY)]
-        case _Arrays():
-            return [in_ir(t, value), origin_of(t, value)]
+        case _Arrays(type, writable):
+            array = Array(t.b.nothing(type), t.b.constant(2 * NEW_ARRAY)) if absent else value
+            return [in_ir(t, array), origin_of(t, array), *([is_writable(t, array)] if writable is None else [])]
         case _Fields(_, forms):
             t.freeze(value)  # a change would not reach the copy that is made on the other side
             parts = None if absent else take_apart(value)
@@ -169,7 +169,7 @@ def rebuild(form: Form, values: Iterator[SSAValue], name: str | None = None) -> 
             return Scalar.of(parts, form)
         case _Arrays(_, writable):
             suggest_name(value := next(values), name)
-            return Array(value, next(values), None, writable)
+            return Array(value, next(values), None, next(values) if writable is None else writable)
         case _Fields(shell, forms):
             return shell.fill([rebuild(field, values, name) for field in forms])
         case _Optional(inner):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import SSAValue
@@ -85,14 +86,19 @@ def _yieldable(t: Trace, name: str, leaf: Value) -> Scalar | Array:
     return leaf
 
 
+def _varying_fields(array: Array) -> dict[str, Any]:
+    origin = {} if integer_of(array.origin) == 2 * NEW_ARRAY else {"origin": array.origin}
+    return {"base": array.base} | origin | ({} if isinstance(array.writable, bool) else {"writable": array.writable})
+
+
 def _values_of(leaf: Value) -> list[SSAValue]:
     if isinstance(leaf, Array):
-        return [leaf.base] if integer_of(leaf.origin) == 2 * NEW_ARRAY else [leaf.base, leaf.origin]
+        return list(_varying_fields(leaf).values())
     return leaf.parts if isinstance(leaf, Scalar) else []
 
 
 def _taken_from(outputs: Iterator[SSAValue], leaf: Scalar | Array) -> Scalar | Array:
-    values = [next(outputs) for _ in _values_of(leaf)]
     if isinstance(leaf, Scalar):
-        return Scalar.of(values, leaf.type)
-    return replace(leaf, base=values[0], origin=values[1] if values[1:] else leaf.origin)
+        return Scalar.of([next(outputs) for _ in leaf.parts], leaf.type)
+    fields: dict[str, Any] = {name: next(outputs) for name in _varying_fields(leaf)}
+    return replace(leaf, **fields)

@@ -153,7 +153,7 @@ def _result(t: Trace, value: Value, results: list[tuple[SSAValue, np.dtype[Any]]
         if (known := integer_of(origin)) is not None and known >= 0 and known % 2 == 0:
             return Argument(known // 2)
         results += [(in_ir(t, value), value.dtype), (origin, INT.dtype)]
-        return ArrayResult(value.dtype, value.ndim, read_only=not value.writable)
+        return ArrayResult(value.dtype, value.ndim, read_only=value.writable is False)
     if not isinstance(value, Symbolic) and (parts := take_apart(value)):
         return Record(parts[0], tuple(_result(t, field, results) for field in parts[1]))
     if number_type(value) or (is_known(value) and not isinstance(value, list | set | dict)):

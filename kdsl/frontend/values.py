@@ -58,7 +58,7 @@ class Array(Symbolic):
     base: SSAValue
     origin: SSAValue  # of `base`, as `ArrayResult` defines it
     view: View | None = None
-    writable: bool | None = True  # None where it depends on the run; an argument's own flag is checked later
+    writable: bool | SSAValue = True  # an argument's own flag is checked later
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ import resource
 import numpy as np
 import pytest
 from agreement import TARGETS, assert_agrees, fast_ir, like_python, refused, whole
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import kdsl
 
@@ -103,6 +103,28 @@ def test_a_view_chosen_at_run_time_is_not_written_if_it_is_read_only():
     clear(x, True)
     with pytest.raises(ValueError, match="read-only"):
         clear(x, False)
+
+
+@like_python((X, 3), (X, 1))
+def test_a_reshape_of_a_read_only_view_is_writable_where_it_copies(x, size):
+    columns = sliding_window_view(x, (size, size)).reshape(-1, size * size)
+    columns -= columns[0]
+    return columns
+
+
+def test_a_read_only_view_that_a_loop_replaces_is_writable():
+    @kdsl.kernel
+    def doubled(x, steps, clears):
+        d = np.diag(x)
+        for _ in range(steps):
+            d = d * 2
+        if clears:
+            d[0] = 0
+        return d
+
+    for steps, clears in [(0, False), (0, True), (2, True)]:
+        assert_agrees(doubled, (X, steps, clears))
+    assert doubled(X, 2, False).flags.writeable
 
 
 def test_small_temporaries_are_on_the_stack_or_gone():
