@@ -1,5 +1,6 @@
 """Gives a contraction on the CPU panels of columns, with what all rows share packed in the order of its use."""
 
+import functools
 from collections.abc import Callable
 
 from xdsl.dialects import func, scf
@@ -101,32 +102,42 @@ class _Panels:
         shared = (x for x in values if counter(found.columns) in self._sources(x) and not self._sources(x) & varying)
         return [value for value in shared if any(isinstance(op, kd.LoadOp) for op in _slice(value, inside))]
 
-    def _outermost_for(self, value: SSAValue) -> Operation:
-        """The loop before which one packing serves for all its iterations."""
+    def _served_by(self, value: SSAValue) -> list[scf.ForOp]:
+        """The loops around the rows, innermost first, for all of whose iterations one packing serves."""
         found = self.found
-        place: Operation = found.rows
+        served: list[scf.ForOp] = []
         own = {counter(loop) for loop in (found.columns, *found.depth)}
         for outer in enclosing(found.rows):
-            if kd.INDEPENDENT not in outer.attributes:
+            if not isinstance(outer, scf.ForOp) or kd.INDEPENDENT not in outer.attributes:
                 break
             inside, written = defined_in(outer), written_in(outer)
             ops = _slice(value, inside)
-            bounds = [loop.ub for loop in (found.columns, *found.depth)]
-            if not inside.isdisjoint([*bounds, *(self._sources(value) - own)]):
+            extents = [loop.ub for loop in (found.columns, *found.depth)]
+            bounds = [bound for loop in served for bound in (loop.lb, loop.ub)]
+            if not inside.isdisjoint([*extents, *self._sources(*bounds), *(self._sources(value) - own)]):
+                break
+            if not all(is_arithmetic(op) for bound in bounds for op in _slice(bound, inside)):
                 break
             if not all(is_arithmetic(op) or isinstance(op, kd.LoadOp) for op in ops):
                 break
             if any(isinstance(op, kd.LoadOp) and self._aliasing.overlaps_any(op.array, written) for op in ops):
                 break
-            place = outer
-        return place
+            if any(isinstance(op, Failing) for op in inner_ops(outer)):  # it may be what keeps the loads in range
+                break
+            served.append(outer)
+        return served
 
     def _pack(self, value: SSAValue) -> None:
-        place = self._outermost_for(value)
+        served = self._served_by(value)
+        place = served[-1] if served else self.found.rows
         b, inside = Builder.before(place), defined_in(place)
         b.location = self.found.rows.location
+        # The loads are known to be in range only where all these loops run.
+        known = functools.partial(Copier(b).recompute, is_missing=inside.__contains__)
+        is_read = b.all([b.op("slt", known(loop.lb), known(loop.ub)) for loop in (*served, *self.found.depth)])
         loops = [loop for loop in self.found.depth if counter(loop) in self._sources(value)]
-        shape = [b.ceil_div(self.found.columns.ub, self.width), *(loop.ub for loop in loops), b.constant(self.width)]
+        panels = b.select(is_read, b.ceil_div(self.found.columns.ub, self.width), b.constant(0))
+        shape = [panels, *(loop.ub for loop in loops), b.constant(self.width)]
         packed = b.create(kd.AllocOp, shape, [ArrayType.of(dtype_of(value.type), len(shape), len(shape) - 1)]).result
         packed.name_hint = "packed"
         self.packs[value] = packed, loops

@@ -152,6 +152,25 @@ def test_a_transposed_operand_is_packed_and_has_a_register_tile():
     assert re.search(r"scf\.for.*-> \((vector<8xf64>, ){5}vector<8xf64>\)", text)
 
 
+def test_a_batch_packs_a_shared_operand_once():
+    text = fast_ir(lambda a, b: a @ b, whole(3, 37, 45), X.T, arch="x86-64-v3")
+    assert re.search(r"^    %packed = kd\.alloc", text, re.MULTILINE)
+
+
+def _huge(*shape):
+    return np.broadcast_to(1.0, shape)
+
+
+@like_python((whole(3, 8, 8), whole(8, 8)), *(lambda n=n: (_huge(n, 8, 3_000_000), whole(8, 8)) for n in (0, 3)))
+def test_packing_stays_behind_the_check_of_the_shapes(a, b):
+    return kdsl.compute((len(a),), lambda i: (a[i] @ b).max(), np.float64)
+
+
+@like_python((whole(3, 8, 8),), lambda: (np.zeros((1, 8, 8))[:0].reshape(0, 3000, 3000),))
+def test_nothing_is_packed_for_an_empty_batch(a):
+    return kdsl.compute((len(a),), lambda i: (a[i] @ a[0]).max(), np.float64)
+
+
 @like_python(
     (X.T, X.T + 1), (X.T, X.T.copy()), (whole(5, 6, 7).T, whole(5, 6, 7).T), (whole(5, 6, 7).swapaxes(1, 2),) * 2
 )
