@@ -10,13 +10,12 @@ from kdsl import pickling
 from kdsl.cache.edits import Edits
 from kdsl.cache.program import CachedProgram
 from kdsl.interface.options import NO_SIGNATURES, Options, check_target
-from kdsl.interface.program import Program, Target
+from kdsl.interface.program import Program, Target, holds
 from kdsl.interface.registry import registered_rewrites
 from kdsl.interface.signature import Signature
 from kdsl.language.sources import Source, receive, source_of
 from kdsl.runtime.dispatch import Dispatcher
 from kdsl.runtime.errors import OwnFramesHidden
-from kdsl.runtime.versions import holds
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

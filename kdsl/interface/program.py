@@ -22,6 +22,15 @@ class Read(NamedTuple):
     value: Any  # ABSENT where the dict had no such item
 
 
+def holds(read: Read) -> bool:
+    if isinstance(read.holder, dict):
+        return dict.get(read.holder, read.name, ABSENT) is read.value
+    try:
+        return getattr(read.holder, read.name) is read.value
+    except (AttributeError, ValueError):  # an empty closure cell raises the second
+        return read.value is ABSENT
+
+
 class FixedRead(Read):
     """A read from a module such as NumPy, which is taken not to change while a process runs."""
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kdsl.interface.program import Layout, Program, Target, Tracer
+from kdsl.interface.program import Layout, Program, Target, Tracer, holds
 from kdsl.interface.signature import Signature, array_results
 from kdsl.runtime import gpu
 from kdsl.runtime.arguments import Leaf, Scalar, accept_captured, flatten
@@ -26,7 +26,7 @@ from kdsl.runtime.placement import Placement, copy_elements
 from kdsl.runtime.realignment import aligned_copies
 from kdsl.runtime.rows import call_row, flat_entry
 from kdsl.runtime.table import ROWS
-from kdsl.runtime.versions import Trace, Version, holds
+from kdsl.runtime.versions import Trace, Version
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from kdsl.interface import abi
-from kdsl.interface.program import ABSENT, Binary, Layout, Program, Read, Target, Tier
+from kdsl.interface.program import Binary, Layout, Program, Target, Tier, holds
 from kdsl.interface.signature import Signature
 from kdsl.native.loader import Library, load
 from kdsl.runtime.arguments import accept_captured
@@ -66,12 +66,3 @@ class Trace:
     def version(self, target: Target, arch: str | None, layouts: Mapping[int, Layout]) -> Version:
         key = (target, arch, *layouts.values())
         return self._versions.get(key) or self._versions.setdefault(key, Version(self.program, target, arch, layouts))
-
-
-def holds(read: Read) -> bool:
-    if isinstance(read.holder, dict):
-        return dict.get(read.holder, read.name, ABSENT) is read.value
-    try:
-        return getattr(read.holder, read.name) is read.value
-    except (AttributeError, ValueError):  # an empty closure cell raises the second
-        return read.value is ABSENT

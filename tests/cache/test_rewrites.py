@@ -93,3 +93,73 @@ def test_a_rewrites_own_state_is_no_edit_and_keeps_it_off_the_disk(module, trace
         settled = len(traces), m.count
         assert [kernel(8.0) for kernel in kernels * 2] == [4] * 4
         assert (len(traces), m.count) == settled and len(m.seen) == m.count >= 2
+
+
+SETTINGS = """
+import dataclasses
+from xdsl.dialects import arith
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    amount: int
+
+class Plain:
+    amount = 1
+
+    def __getitem__(self, _):
+        return AMOUNT
+
+class Derived(Plain): ...
+
+class Made:
+    def __init__(self):
+        self.amount = AMOUNT
+
+AMOUNT, array, slotted, plain, mixed = 1, np.ones(1), Slotted(1), Derived(), dict(amount=1, count=0)
+
+@kdsl.rewrite
+def function(op: arith.DivfOp, x, y):
+    mixed["count"] += 1
+    return x + {amount}
+
+@kdsl.kernel(rewrites=[function])
+def half(x):
+    return x / 2
+"""
+
+
+@pytest.mark.parametrize(
+    "amount, edit",
+    [
+        ("array[0]", "array[0] = 2"),
+        ("slotted.amount", "slotted.amount = 2"),
+        ("plain.amount", "plain.amount = 2"),
+        ("plain.amount", "Derived.amount = 2"),
+        ("getattr(slotted, 'amount')", "slotted.amount = 2"),
+        ("plain[0]", "AMOUNT = 2"),
+        ("Made().amount", "AMOUNT = 2"),
+        ("Made().amount * slotted.amount", "slotted.amount = 2"),  # although an `amount` is stored
+        ("mixed['amount']", "mixed['amount'] = 2"),
+    ],
+)
+def test_an_edit_wherever_a_setting_is_kept(load, amount, edit):
+    module = load(SETTINGS.format(amount=amount))
+    assert module.half(10.0) == 11
+    exec(edit, vars(module))
+    assert (module.half(10.0), module.half(10.0), module.mixed["count"]) == (12, 12, 2)
+
+
+def test_kernels_that_share_a_rewrites_state_do_not_undo_each_other(load):
+    module = load(SETTINGS.format(amount=1))
+    other = module.half.with_options(strict=True)
+    for _ in range(2):
+        assert module.half(10.0) == other(10.0) == 11
+    assert module.mixed["count"] == 2
+
+
+@pytest.mark.parametrize("amount", ["len(array)", "array.shape[0]"])
+def test_the_elements_of_an_array_that_is_only_measured_are_no_edit(load, amount):
+    module = load(SETTINGS.format(amount=amount))
+    assert module.half(10.0) == 11
+    module.array[0] = 5
+    assert (module.half(10.0), module.mixed["count"]) == (11, 1)
