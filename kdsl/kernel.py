@@ -94,7 +94,7 @@ class Kernel[**P, R]:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sources = pickling.sources_to_send(self._function)
+        sources = pickling.sources_to_send(self._function, self._options.rewrites)
         if (found := _named_kernel(self._function)) is None:
             return _restore, (self._function, vars(self._options), sources)
         _, named = found

@@ -6,9 +6,12 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from kdsl.cache.packages import is_users
+from kdsl.interface.rewrites import Rewrite, Rule
 from kdsl.language.sources import Source, code_digest, nested_codes, signature_of, source_of
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
+    Rewrite: ("action", "kinds"),
+    Rule: ("before", "after", "when"),
     CellType: ("cell_contents",),
     MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -36,10 +39,10 @@ def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
     return copy
 
 
-def sources_to_send(function: FunctionType) -> dict[str, Source]:
-    """Of the function, and of what it uses from `__main__`: the other process may not have that file or cell."""
+def sources_to_send(function: FunctionType, rewrites: object) -> dict[str, Source]:
+    """Of the function, and of what it and its rewrites use from `__main__`, which the other process may not have."""
     sources: dict[str, Source] = {}
-    pending: list[Any] = [function]
+    pending: list[Any] = [function, rewrites]
     seen: dict[int, object] = {}
     while pending:
         if id(value := pending.pop()) in seen:

@@ -131,7 +131,7 @@ def call_function(t: Trace, function: FunctionType, args: Arguments, kwargs: Key
             signature = _with_adopted_defaults(t, signature)
     variables = _bind(function.__name__, signature, args, kwargs)
     run = functools.partial(inline_function, t, function, variables)
-    return call_primitive(t, function.__name__, list(variables.values()), run) if is_primitive(function) else run()
+    return call_primitive(t, function, list(variables.values()), run) if is_primitive(function) else run()
 
 
 def _with_adopted_defaults(t: Trace, signature: inspect.Signature) -> inspect.Signature:

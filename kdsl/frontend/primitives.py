@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.dialects.builtin import DenseArrayBase, StringAttr, i64
 from xdsl.ir import SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Nesting, Values
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.regions import ORIGINS, PrimitiveOp
+from kdsl.dialects.types import text_attr
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_type
 from kdsl.frontend.elements import in_ir, origin_of
@@ -18,8 +21,15 @@ from kdsl.frontend.values import Array, Scalar, Symbolic, Value, describe, is_kn
 from kdsl.interface.signature import NEW_ARRAY, take_apart
 from kdsl.language.errors import CompileError
 
+_LABELS = WeakKeyDictionary[FunctionType, StringAttr]()
 
-def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callable[[], Value]) -> Value:
+
+def label_of(primitive: FunctionType) -> StringAttr:
+    """One object for each, which clones of an op share, so that `is` tells apart primitives of one name."""
+    return _LABELS.setdefault(primitive, text_attr(primitive.__name__))
+
+
+def call_primitive(t: Trace, primitive: FunctionType, arguments: Sequence[Value], run: Callable[[], Value]) -> Value:
     """The body takes the arguments from around it, so all that is known of them stays known."""
     leaves = [_operand(t, leaf) for leaf in leaves_of(tuple(arguments))]
     operands = [value for leaf in leaves if leaf for value in leaf[1]]
@@ -28,7 +38,7 @@ def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callabl
     def fill(_: Values) -> Values:
         nonlocal result
         try:
-            result = _mapped(t, run(), lambda leaf: _yieldable(t, name, leaf))
+            result = _mapped(t, run(), lambda leaf: _yieldable(t, primitive.__name__, leaf))
         except PathEnds:
             return ()
         return [value for leaf in leaves_of(result) for value in _values_of(leaf)]
@@ -39,7 +49,7 @@ def call_primitive(t: Trace, name: str, arguments: Sequence[Value], run: Callabl
     t.move_to(positions)
     assert body.last_op is not None
     dtypes = " ".join(leaf[0] for leaf in leaves if leaf)
-    op = t.b.create(PrimitiveOp, operands, body.last_op.operand_types, [body], label=name, dtypes=dtypes)
+    op = t.b.create(PrimitiveOp, operands, body.last_op.operand_types, [body], label=label_of(primitive), dtypes=dtypes)
     if result is PathEnds:
         raise PathEnds
     outputs = iter(op.results)

@@ -99,9 +99,8 @@ def rewrite(action: object = None, /, *, level: str | None = None, once: bool | 
         raise ValueError(f"a level is one of {', '.join(LEVELS)}; not {level!r}")
     if action is None:
         return functools.partial(rewrite, level=level, once=once)
-    if isinstance(action, FunctionType):
-        old_level, old_once, kinds = vars(action).get(_PLACEMENT) or ("traced", False, _kinds_of(action))
-        return marked(action, _PLACEMENT, (level or old_level, old_once if once is None else once, kinds))
+    if isinstance(action, FunctionType) and _PLACEMENT not in vars(action):
+        return marked(action, _PLACEMENT, (level or "traced", bool(once), _kinds_of(action)))
     placed = as_rewrite(action)
     return replace(placed, level=level or placed.level, once=placed.once if once is None else once)
 

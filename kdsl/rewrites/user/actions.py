@@ -14,8 +14,9 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import CASTS, opcode_of
 from kdsl.dialects.regions import PrimitiveOp
-from kdsl.dialects.types import lanes_of, text_of
+from kdsl.dialects.types import lanes_of
 from kdsl.frontend.context import PathEnds
+from kdsl.frontend.primitives import label_of
 from kdsl.frontend.values import Scalar, Value
 from kdsl.interface.rewrites import Rewrite
 from kdsl.language.errors import CompileError
@@ -45,7 +46,7 @@ def classes_of(rewrite: Rewrite) -> tuple[type, ...]:
 
 def try_function(rewrite: Rewrite, op: Operation) -> bool:
     if isinstance(op, PrimitiveOp) and not any(
-        isinstance(op, kind) if isinstance(kind, type) else kind.__name__ == text_of(op.label) for kind in rewrite.kinds
+        isinstance(op, kind) if isinstance(kind, type) else op.label is label_of(kind) for kind in rewrite.kinds
     ):
         return False
     site, operands, previous = None, list[Any](), op.prev_op

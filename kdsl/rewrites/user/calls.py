@@ -44,6 +44,7 @@ class Call(Term):
     operands: tuple[Value, ...]
     takes_arrays: bool = True  # False for the spellings of `math`
     into: tuple[np.ufunc, Array] | None = None  # for `x += y` and `out=`
+    is_in_floats: bool = False  # for the spellings that, unlike their ufunc, convert integers
 
     @property
     def name(self) -> str:
@@ -122,7 +123,9 @@ class Speller:
             name = _UFUNC_NAMES.get(function) or function.__name__
             if not all(map(_is_numeric, args)):
                 return None
-            return self._of_function(np.matmul, args, {}) if name == "matmul" else Call(name, operands, home != "math")
+            if name == "matmul":
+                return self._of_function(np.matmul, args, {})
+            return Call(name, operands, home != "math", is_in_floats=function in (math.pow, math.fabs, np.fabs))
         if function in STRUCTURAL and not (function in (len, bool) and all(map(_is_numeric, args))):
             return None
         return Call(function, operands, takes_arrays=home.startswith("numpy"))

@@ -1,13 +1,15 @@
 """Finds the ways in which an example fits a call, given where each of its operands came from."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from kdsl.frontend.values import Array, Scalar, Symbolic, Value, is_known, number_type
+from kdsl.frontend.values import Array, Scalar, Symbolic, Value, is_known, number_type, numpy_type, promoted
 from kdsl.interface.dtypes import kind_of
+from kdsl.interface.signature import ScalarSpec
 from kdsl.rewrites.user.calls import Call
 from kdsl.rewrites.user.examples import Variable, items_of
 
@@ -34,7 +36,7 @@ class _Matcher:
 
     def calls(self, pattern: Call, call: Call, so_far: Match) -> Iterator[Match]:
         for spelling in call.spellings():
-            if spelling.function == pattern.function and not _takes_float_for_int(pattern, spelling):
+            if spelling.function == pattern.function and _computes_alike(pattern, spelling):
                 yield from self._all(pattern.operands, spelling.operands, so_far)
 
     def _all(self, patterns: Sequence[Value], values: Sequence[Value], so_far: Match) -> Iterator[Match]:
@@ -80,10 +82,20 @@ def _is_same(x: Value, y: Value) -> bool:
     return isinstance(x, kinds) and isinstance(y, kinds) and bool(x == y)
 
 
-def _takes_float_for_int(pattern: Call, call: Call) -> bool:
-    """`x + 1.0` fits `y + 1` where that is a float too."""
-    if not isinstance(call.function, str) or call.function == "divide":
-        return False
-    types = [value if isinstance(value, Array) else number_type(value) for value in call.operands]
-    is_exact = all(type is not None and kind_of(type.dtype) in "biu" for type in types)
-    return is_exact and any(isinstance(operand, float | np.floating) for operand in pattern.operands)
+def _computes_alike(pattern: Call, call: Call) -> bool:
+    """`x * 2` fits `y * 2.0` where `y` is a float. On integers the first wraps, and so may what a rule makes of it."""
+    if not isinstance(call.function, str) or len(pattern.operands) != len(call.operands):
+        return True
+    types = [numpy_type(value.dtype) if isinstance(value, Array) else number_type(value) for value in call.operands]
+    stated = [number_type(example) or type for example, type in zip(pattern.operands, types, strict=True)]
+    return _domain(pattern, list(filter(None, stated))) == _domain(call, list(filter(None, types)))
+
+
+def _domain(call: Call, types: Sequence[ScalarSpec]) -> str:
+    """The numbers in which it computes. Floats of any width are alike, since a replacement is widened to fit."""
+    kinds = {kind_of(type.dtype) for type in types}
+    if "c" in kinds:
+        return "complex"
+    if "f" in kinds or call.is_in_floats or call.function == "divide" or not types:
+        return "float"
+    return functools.reduce(promoted, types).dtype.name

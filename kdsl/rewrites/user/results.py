@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.ir import OpResult, SSAValue
 
 from kdsl.dialects import array, kd
+from kdsl.dialects.regions import PrimitiveOp
+from kdsl.dialects.structure import defined_in, sources, terminator
+from kdsl.dialects.types import ArrayType
 from kdsl.frontend.broadcasting import broadcast_to, cast_element, elementwise
 from kdsl.frontend.computing import compute
 from kdsl.frontend.context import Trace
 from kdsl.frontend.conversions import as_number, as_type
 from kdsl.frontend.elements import extents_of
 from kdsl.frontend.primitives import leaves_of
+from kdsl.frontend.selections import selection_of
 from kdsl.frontend.values import Array, Scalar, Symbolic, Value, describe, is_known, number_type
 from kdsl.interface.dtypes import kind_of
 from kdsl.interface.signature import take_apart
@@ -63,9 +68,42 @@ def _as_array(
         return compute(t, extents_of(t, old), lambda _: cast_element(t, new, old.dtype), old.dtype)
     if (broadcasts or new.ndim < old.ndim) and list(extents_of(t, new)) != list(extents_of(t, old)):
         new = broadcast_to(t, new, extents_of(t, old))
-    is_view = any(isinstance(each, Array) and each.base is old.base for each in leaves_of(tuple(views)))
-    is_made = isinstance(new.base.owner, array.ComputeOp | array.MatmulOp | kd.AllocOp) and new.writable
-    is_own = is_made and not any(isinstance(each, Array) and each.base is new.base for each in leaves_of(tuple(inputs)))
-    if new.dtype == old.dtype and (is_view or is_own):
+    if new.dtype == old.dtype and (_is_view(old, views) or _is_own(new, inputs)):
         return new
-    return t.call(np.asarray, elementwise(t, lambda element: cast_element(t, element, old.dtype), [new]))
+    copy = elementwise(t, lambda element: cast_element(t, element, old.dtype), [new])
+    return copy if isinstance(copy, Array) else t.call(np.asarray, copy)
+
+
+def _is_view(old: Array, views: Sequence[Value]) -> bool:
+    return not selection_of(old) and (old.base in bases_in(views) or is_passed_through(old.base))
+
+
+def _is_own(new: Array, inputs: Sequence[Value]) -> bool:
+    """A view will not do, even of a new array: `reshape` tells it from an array in C order."""
+    if selection_of(new) or new.view or not new.writable:
+        return False
+    return isinstance(new.base.owner, array.ComputeOp | array.MatmulOp | kd.AllocOp) and new.base not in bases_in(
+        inputs
+    )
+
+
+def bases_in(values: Sequence[Value]) -> list[SSAValue]:
+    """To ask a pending selection for its base would pack it."""
+    return [leaf.base for leaf in leaves_of(tuple(values)) if isinstance(leaf, Array) and not selection_of(leaf)]
+
+
+def is_passed_through(result: SSAValue) -> bool:
+    """Whether it comes from a primitive that may return an array which it has not made, or a view of one."""
+    if not isinstance(result.owner, PrimitiveOp) or not isinstance(result.type, ArrayType):
+        return False
+    pending, seen = [result], set[SSAValue]()
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            if isinstance(value, OpResult) and isinstance(value.op, PrimitiveOp):
+                pending.append(terminator(value.op.body.block).operands[value.index])
+            elif isinstance(value.owner, array.ViewOp | kd.ViewOp | kd.StridedOp):
+                pending.append(value.owner.array)
+            else:
+                pending += sources(value)
+    return not seen <= {result, *defined_in(result.owner)}

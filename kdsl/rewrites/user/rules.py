@@ -15,13 +15,14 @@ from kdsl.analysis.memory import is_opaque, roots_of
 from kdsl.dialects import array, kd
 from kdsl.dialects.builder import Mark
 from kdsl.dialects.regions import PrimitiveOp
-from kdsl.dialects.structure import erase
+from kdsl.dialects.structure import captured_by, erase
 from kdsl.dialects.types import ArrayType
 from kdsl.frontend.broadcasting import assign, elementwise, require_castable
 from kdsl.frontend.calls import MAX_CALL_DEPTH
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.objects import get_item
 from kdsl.frontend.primitives import leaves_of
+from kdsl.frontend.selections import Selection
 from kdsl.frontend.values import Array, Scalar, Value, is_known, number_type
 from kdsl.interface.dtypes import kind_of
 from kdsl.interface.rewrites import Rewrite
@@ -31,7 +32,7 @@ from kdsl.rewrites.user.calls import Call, Speller
 from kdsl.rewrites.user.examples import Example
 from kdsl.rewrites.user.firings import Fired, Firing, certain_failure, never_settles, raised
 from kdsl.rewrites.user.matching import Match, matches
-from kdsl.rewrites.user.results import conformed
+from kdsl.rewrites.user.results import bases_in, conformed
 from kdsl.rewrites.user.values import guard_holds
 
 _DEEPEST = MAX_CALL_DEPTH - 8  # calls, for a rule that applies within what a rule gave
@@ -44,6 +45,8 @@ class _History:
     start: Mark
     end: Mark
     makers: tuple[Rewrite, ...]
+    captured: Sequence[SSAValue]  # the arrays that a primitive uses, whether it is given them or not
+    selections: Mapping[Selection, Array]  # the `dense` of each, which an update exchanges rather than writes
 
 
 class RuleObserver:
@@ -75,18 +78,24 @@ class RuleObserver:
         result = perform(t, *args, **kwargs)
         self._speller.note_method(perform, args, result)
         is_value = isinstance(result, Scalar | Array | tuple) and not is_known(result)
+        is_operand = any(result is operand for operand in call.operands)
         if found and is_primitive(call.function):
             replaced = t.b.last
             result = self._apply(t, *found, call, result)
             if not any(output.first_use for output in replaced.results):
                 erase(replaced)  # with its effects
         elif found and is_value:
-            result = self._apply(t, *found, call, result)
-        elif is_value and not call.into and not any(result is operand for operand in call.operands):
+            # As with `out=`, which has changed what the replacement would read.
+            if not (is_operand and any(map(_written_by, t.b.built_since(start) or ()))):
+                result = self._apply(t, *found, call, result)
+        elif is_value and not call.into and not is_operand:
             # The kernel may go on to change a list that it has passed.
             call = replace(call, operands=tuple(list(each) if type(each) is list else each for each in call.operands))
             self._sources.setdefault(id(result), call)
-            self._histories[call] = _History(result, start, t.b.mark(), tuple(self._applying))
+            used = captured_by(t.b.last) if is_primitive(call.function) else ()
+            captured = [value for value in used if isinstance(value.type, ArrayType)]
+            selections = {it: it.dense for it in leaves_of((call.operands, result)) if isinstance(it, Selection)}
+            self._histories[call] = _History(result, start, t.b.mark(), tuple(self._applying), captured, selections)
         return result
 
     def _find(self, t: Trace, call: Call) -> tuple[Example, Match] | None:
@@ -106,8 +115,11 @@ class RuleObserver:
     def _still_holds(self, t: Trace, call: Call) -> bool:
         """Whether making the call again now would give what its result now holds."""
         history = self._histories[call]
-        for values, mark in ((call.operands, history.start), (history.result, history.end)):
-            if arrays := [leaf.base for leaf in leaves_of(values) if isinstance(leaf, Array)]:
+        if any(selection.dense is not dense for selection, dense in history.selections.items()):
+            return False
+        read = [*bases_in(call.operands), *history.captured]
+        for arrays, mark in ((read, history.start), (bases_in([history.result]), history.end)):
+            if arrays:
                 ops = t.b.built_since(mark)
                 if ops is None or any(_may_share(t, x, y) for op in ops for x in _written_by(op) for y in arrays):
                     return False

@@ -21,7 +21,7 @@ from kdsl.interface.signature import NEW_ARRAY, ScalarSpec
 from kdsl.language.errors import CompileError
 from kdsl.rewrites.lanewise import in_lanes
 from kdsl.rewrites.user.lifting import is_number, type_of
-from kdsl.rewrites.user.results import conformed
+from kdsl.rewrites.user.results import bases_in, conformed, is_passed_through
 from kdsl.rewrites.user.values import TracedValue, in_one_value, unwrapped
 
 
@@ -88,7 +88,12 @@ class Site:
         def fitted(value: Value, result: SSAValue) -> SSAValue:
             if isinstance(value, SSAValue):
                 return value
-            if isinstance(value, Scalar) and value.value.type == i1 and element_of(result.type) != i1:
+            if is_passed_through(result) and not set(bases_in([value])).isdisjoint(op.operands):
+                raise CompileError(
+                    "it gives an operand or a view of one, as the primitive may. That takes a `kdsl.rule`."
+                )
+            is_bool = isinstance(value, bool) or (isinstance(value, Scalar) and value.value.type == i1)
+            if is_bool and is_number(result.type) and element_of(result.type) != i1:
                 raise CompileError(f"it gives bool in place of {type_of(result).dtype}. Cast it, if that is meant.")
             return in_one_value(t, conformed(t, value, self.stand_in(result), inputs))
 

@@ -14,7 +14,7 @@ from kdsl.frontend.context import Trace
 from kdsl.frontend.conversions import as_type
 from kdsl.frontend.elements import in_ir
 from kdsl.frontend.objects import get_attribute
-from kdsl.frontend.operators import OPERATORS
+from kdsl.frontend.operators import OPERATORS, operate_in_place
 from kdsl.frontend.values import Array, Bound, Scalar, Value, describe, number_type, promoted, required_type
 from kdsl.interface.rewrites import Rule
 from kdsl.interface.signature import ScalarSpec
@@ -92,6 +92,10 @@ def _operator(function: Callable[..., Any], order: int) -> Callable[..., Any]:
     return lambda self, *others: self._call(function, *(self, *others)[::order])
 
 
+def _update(name: str) -> Callable[..., Any]:
+    return lambda self, other: wrapped(self._t, operate_in_place(self._t, name, self._held, unwrapped(other)))
+
+
 def _conversion(convert: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda self: self._known(convert)
 
@@ -100,6 +104,8 @@ for _entry in OPERATORS.values():
     setattr(TracedValue, f"__{_entry.name}__", _operator(_entry.function, 1))
     if _entry.ufunc.nin == 2 and not _entry.reflection:
         setattr(TracedValue, f"__r{_entry.name}__", _operator(_entry.function, -1))
+    if hasattr(operator, f"__i{_entry.name}__"):
+        setattr(TracedValue, f"__i{_entry.name}__", _update(_entry.name))
 for _convert in (bool, int, float, complex, len, round, operator.index):
     setattr(TracedValue, f"__{_convert.__name__}__", _conversion(_convert))
 

@@ -299,3 +299,60 @@ def test_a_late_rewrite_may_write_to_any_array():
     x = whole(5)
     assert kdsl.kernel(lambda x: x[1], rewrites=[clear], target=TARGETS[-1])(x) == whole(5)[1]
     assert x[1] == 0 != whole(5)[1]
+
+
+def test_primitives_of_one_name_are_told_apart():
+    def scaling(factor):
+        return kdsl.primitive(lambda x: x * factor)
+
+    double, triple = scaling(2), scaling(3)
+
+    @kdsl.rewrite
+    def negate(op: double, x):
+        return -x
+
+    assert kdsl.kernel(lambda x: (double(x), triple(x)), rewrites=[negate])(1.0) == (-1, 3)
+
+
+def test_a_traced_array_is_updated_in_place():
+    @kdsl.primitive
+    def clear(a):
+        a[:] = 0
+
+    @kdsl.rewrite
+    def double(op: clear, a):
+        a += a
+        return []
+
+    kdsl.kernel(lambda a: clear(a), rewrites=[double])(a := whole(5))
+    assert_identical(a, 2 * whole(5))
+
+
+def test_a_function_cannot_turn_a_primitives_view_into_a_copy():
+    tail = kdsl.primitive(lambda a: a[1:])
+
+    @kdsl.rewrite
+    def shorter(op: tail, a):
+        return a[2:]
+
+    with pytest.raises(kdsl.RewriteError, match="gives an operand or a view of one"):
+        kdsl.kernel(lambda a: tail(a), rewrites=[shorter])(whole(5))
+
+
+def test_false_is_not_taken_for_zero():
+    @kdsl.rewrite
+    def halve(op: arith.DivfOp, x, y):
+        return kdsl.constant(y) == 2 and x * 0.5
+
+    with pytest.raises(kdsl.RewriteError, match="gives bool in place of float64"):
+        thirds.with_options(rewrites=[halve])(whole(3), whole(3))
+
+
+@kdsl.rewrite
+def product(op: arith.DivfOp, x, y):
+    return x * y
+
+
+def test_a_function_that_is_placed_again_pickles():
+    kernel = thirds.with_options(rewrites=[kdsl.rewrite(product, level="loops")])
+    assert "arith.divf" not in pickle.loads(pickle.dumps(kernel)).lower(whole(3), whole(3)).ir("loops")

@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import cloudpickle
 import ml_dtypes
 import numpy as np
 import pytest
@@ -296,3 +297,95 @@ def test_the_sides_must_agree():
 def test_a_kernel_with_rules_pickles():
     kernel = kdsl.kernel(on_arrays, rewrites=[kdsl.rule(np.multiply, np.subtract)])
     assert pickle.loads(pickle.dumps(kernel))(5, 3) == 3
+
+
+def test_a_rule_travels_with_its_source():
+    kernel = kdsl.kernel(on_arrays, rewrites=[kdsl.rule(lambda x: x + 1, lambda x: -x)])
+    assert pickle.loads(cloudpickle.dumps(kernel))(5, 3) == -15
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x**2.0,
+        lambda x: x ** np.int64(2),
+        lambda x: x * (2 + 0j),
+        lambda x: math.pow(x[0], 2),
+        lambda x: np.fabs(x),
+    ],
+)
+def test_a_rule_does_not_wrap_what_the_kernel_computes_in_wider_numbers(function):
+    rules = [
+        kdsl.rule(lambda x: x**2, lambda x: x * x),
+        kdsl.rule(lambda x: x * 2, lambda x: x + x),
+        kdsl.rule(abs, lambda x: np.maximum(x, -x)),
+    ]
+    x = np.int8([100, -128])
+    assert_identical(run(function, rules, x), function(x))
+
+
+def test_a_call_that_has_written_its_operand_is_not_made_twice():
+    def sums(x, out):
+        return np.cumsum(x, out=out)
+
+    x = whole(5)
+    assert_identical(run(lambda x: sums(x, x), kdsl.rewrite(kdsl.rule(sums, sums), once=True), x.copy()), x.cumsum())
+
+
+def test_a_result_is_in_c_order():
+    def function(a):
+        product = a @ a
+        product.reshape(-1)[1] = 99
+        return product
+
+    transposed = kdsl.rewrite(kdsl.rule(lambda a, b: a @ b, lambda a, b: (b.T @ a.T).T), once=True)
+    assert_identical(run(function, transposed, whole(3, 3)), function(whole(3, 3)))
+
+
+def test_a_primitive_is_not_called_again_after_a_write_to_what_it_captures():
+    table = np.ones(1)
+
+    @kdsl.primitive
+    def entry(i):
+        return table[i]
+
+    def function(i):
+        first = entry(i)
+        table[0] = 5
+        return -first
+
+    assert run(function, kdsl.rule(lambda i: -entry(i), lambda i: 0 - entry(i)), 0) == -1
+
+
+def test_a_primitive_that_returns_its_argument_still_does():
+    @kdsl.primitive
+    def tail(a):
+        return a[1:]
+
+    @kdsl.primitive
+    def square(a):
+        return a @ a
+
+    def function(a):
+        tail(a)[0] = 7
+        square(a)[0] = 9
+
+    a = np.zeros((3, 3))
+    run(function, [kdsl.rule(tail, lambda a: a[2:]), kdsl.rule(square, lambda a: a)], a)
+    assert list(a[:, 0]) == [0, 0, 7]
+
+
+def test_selections_by_a_mask():
+    def function(x):
+        kept, updated, written = x[x > 0] + 1, x[x > 0] + 1, x[x > 0] + 1
+        updated *= 2
+        written[0] = 1
+        return np.log(kept), np.log(updated), np.log(written)
+
+    def in_place(x):
+        x[x > 0] = np.log(1 + x[x > 0])
+
+    x = np.array([-1, 1e-30])
+    assert_identical(run(function, log1p, x)[1:], function(x)[1:])
+    run(in_place, log1p, x)
+    assert list(x) == [-1, 1e-30]
