@@ -92,6 +92,7 @@ def test_kernels_allocate_on_the_watched_heap(monkeypatch):
     ("body", "reason"),
     [
         ("a *= 2.0**40", "would round"),
+        ("a[::2][:] = a[:2]", "different strides"),
         ("b = a.astype(np.float32) * 0 + 2000; b @ (b[:, None] * np.array([1, -1, 1, -1], 'f')[:, None] * 2)", "round"),
         ("a0 = a[:, None]\n    for i in kdsl.parallel(4):\n        w1 = a0[i]\n        w1 += a0[0]", "promise"),
     ],

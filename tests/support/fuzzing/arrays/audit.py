@@ -37,6 +37,13 @@ class ArrayAudit:
             raise Unspecified("a NaN that is cast, or is part of a complex number")
         return value
 
+    def assigned(self, value, target):
+        """NumPy copies no source for a vector whose stride has the same sign, so it may read what it has written."""
+        if target.ndim == 1 and np.ndim(value) and np.may_share_memory(target, value):
+            if target.strides[0] * value.strides[-1] >= 0 and target.strides[0] != value.strides[-1]:
+                raise Unspecified("overlapping vectors of different strides")
+        return value
+
     def summed(self, values):
         for value in values if isinstance(values, tuple) else [values]:
             _require_exact(value, lambda value=value: _sizes(value).sum())
@@ -101,6 +108,13 @@ class _Instrumenter(ast.NodeTransformer):
             case ast.Attribute(attr="reduce"):
                 node.args[1] = report_call("summed", node.args[1])
         return report_call("bounded", node)
+
+    def visit_Assign(self, node):
+        target = ast.unparse(node.targets[0])
+        self.generic_visit(node)
+        if target.endswith(("[:]", "[...]")):
+            node.value = report_call("assigned", node.value, _expression(target))
+        return node
 
     def visit_AugAssign(self, node):
         after = ast.Expr(report_call("bounded", _expression(ast.unparse(node.target))))
