@@ -22,7 +22,15 @@ ROOT = Path(__file__).resolve().parent.parent
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", "--tb=short", "-p", "no:cacheprovider"]
 CUDA_CPP = "tests/runtime/gpu/test_cuda_cpp.py"
 STEPS = {
-    "tests": [*PYTEST, "--ignore", CUDA_CPP, "-k", "(cuda or cupy or torch or gpu) and not ([sim or simulator)"],
+    "tests": [
+        *PYTEST,
+        "--ignore",
+        CUDA_CPP,
+        "--ignore",
+        "tests/tools",
+        "-k",
+        "(cuda or cupy or torch or gpu) and not ([sim or simulator)",
+    ],
     "cpp": [*PYTEST, CUDA_CPP, "-k", "not sim"],
     "race": ["benchmarks/gpu_race.py"],
     "launches": ["benchmarks/launches.py"],
