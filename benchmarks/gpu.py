@@ -27,7 +27,7 @@ STEPS = {
         "--ignore",
         CUDA_CPP,
         "--ignore",
-        "tests/tools",
+        "tests/tools/test_universe.py",
         "-k",
         "(cuda or cupy or torch or gpu) and not ([sim or simulator)",
     ],
