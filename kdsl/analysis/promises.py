@@ -1,6 +1,7 @@
 """What a parallel loop's accesses say about its promise, array by array."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from xdsl.ir import SSAValue
 
@@ -8,8 +9,9 @@ from kdsl.analysis.dependences import Certainty, Conflict, Dependences
 from kdsl.analysis.memory import accesses_in
 from kdsl.analysis.nests import Sources
 from kdsl.analysis.reductions import ElementUpdate, Reduction, element_update, only_accumulates
+from kdsl.analysis.slices import Slices, loads_in
 from kdsl.dialects import kd
-from kdsl.dialects.structure import Access, Loop, counter, defined_in, inner_ops, is_placed
+from kdsl.dialects.structure import Access, Loop, counter, defined_in, enclosing, inner_ops, is_placed
 from kdsl.dialects.types import array_type
 
 
@@ -59,7 +61,8 @@ def _judge(loop: Loop, array: SSAValue, conflicts: list[Conflict]) -> Verdict:
     # Exchanges between neighbours, as in a tree or a sorting network, are what `threads` loops are written for.
     is_by_hand = is_placed(loop) and kd.SCHEDULED not in loop.attributes
     if is_by_hand and worst.certainty is not Certainty.CERTAIN and not formed:
-        if not any(_accumulates(write, accesses) for write in self_conflicts):
+        rows = [write for write in self_conflicts if _is_chosen_row(loop, write)]
+        if not any(_accumulates(write, accesses) for write in self_conflicts) and not _rewrite(loop, rows, loads):
             return Verdict(array, is_safe=True)
     if only_accumulates(accesses):  # but not in a form whose parts could be reordered
         return Verdict(array, is_safe=False)
@@ -81,6 +84,12 @@ def _rewrite(loop: Loop, writes: list[kd.Write], loads: list[kd.LoadOp]) -> bool
         return tuple(index if counters.isdisjoint(sources(index)) else None for index in access.indices)
 
     return not set(map(outline, writes)).isdisjoint(map(outline, loads))
+
+
+def _is_chosen_row(loop: Loop, write: kd.Write) -> bool:
+    """Whether an array operation writes where the data says, as in `a[k[i]] = a[k[i]] + row`."""
+    slices, around = Slices([loop]), takewhile(lambda op: op is not loop, enclosing(write))
+    return any(kd.INDEPENDENT in op.attributes for op in around) and bool(loads_in(slices.needed_for(write.indices)))
 
 
 def _accumulates(write: kd.Write, accesses: list[Access]) -> bool:

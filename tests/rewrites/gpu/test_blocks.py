@@ -280,3 +280,9 @@ def test_sweeps_that_overlap_still_add_up(x, y):
 
 
 test_run_time_tiles = like_python(*((whole(70), whole(70), size) for size in (0, -3, 1, 1 << 17)))(by_run_time_tiles)
+
+
+@like_python(*((whole(3, 5), np.arange(40) % 3, whole(40, 5), stop) for stop in (5, 9)))
+def test_blocks_that_add_to_the_same_row(totals, keys, x, stop):
+    for n in kdsl.blocks(len(x)):
+        totals[keys[n]] = totals[keys[n]] + x[n, :stop]
