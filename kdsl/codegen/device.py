@@ -35,7 +35,7 @@ from kdsl.native.machine import NVPTX_TRIPLE
 
 GLOBAL_POINTER, SHARED_POINTER = ir.PointerType(addrspace=1), ir.PointerType(addrspace=3)
 SHARED_BUFFER = "_shared"  # no function's name starts with an underscore
-_SHARED_ALIGNMENT = 1024  # for `tile.group_mma`
+_SHARED_ALIGNMENT = 128  # one row of banks
 # LLVM hands the first on to ptxas, which would unroll the loop.
 _UNROLLING = {device.ROLLED: "llvm.loop.unroll.disable", device.UNROLLED: "llvm.loop.unroll.full"}
 _REGISTERS = {gpu.ThreadIdOp: "tid", gpu.BlockIdOp: "ctaid", gpu.BlockDimOp: "ntid", gpu.GridDimOp: "nctaid"}

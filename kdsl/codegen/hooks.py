@@ -15,7 +15,7 @@ from kdsl.codegen.device import DeviceEmitter, emit_device
 from kdsl.codegen.emitter import Parts, emits, methods_of
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.values import I32, I64, Native, byte_offset, call, native_type, stored_type, to_stored
-from kdsl.dialects import sim, tile
+from kdsl.dialects import sim
 from kdsl.dialects.locations import positions_of
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.interface import simulation
@@ -159,23 +159,6 @@ class _HookedEmitter(DeviceEmitter):
             return body(parts)
 
         return super().repeat(initial, test, polled)
-
-    def begin_product(self, op: tile.GroupMmaOp, sums: Sequence[Native], starts: Sequence[Native]) -> Parts:
-        pairs = zip((op.left, op.right), op.transposed, strict=True)
-        left, right = (simulation.GROUP_TYPES.index(type.data) + 4 * transposed for type, transposed in pairs)
-        return self._on_sums(sums, [simulation.BEGIN_PRODUCT, self.site()], [*starts, left | right << 4])
-
-    def await_products(self, sums: Sequence[Native], pending: int) -> Parts:
-        return self._on_sums(sums, [simulation.AWAIT_PRODUCTS], [pending])
-
-    def _on_sums(self, sums: Sequence[Native], before: Sequence[Any], after: Sequence[Any]) -> Parts:
-        """Call a hook that changes vectors of 16 bytes in memory."""
-        words = self._words(2 * len(sums))
-        slots = [byte_offset(self.b, words, 16 * at) for at in range(len(sums))]
-        for vector, slot in zip(sums, slots, strict=True):
-            self.b.store(vector, slot, 8)
-        self.hook(*before, words, 8 * len(sums), *after)
-        return [self.b.load(slot, align=8, typ=sums[0].type) for slot in slots]
 
     @emits(*methods_of(DeviceEmitter), sim.ClaimOp)
     def _any_op(self, op: Operation) -> Any:

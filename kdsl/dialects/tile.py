@@ -1,13 +1,12 @@
-"""The `tile` dialect: tensor cores, and the copies that feed them. All of it needs `sm_80`, and some `sm_90a`.
+"""The `tile` dialect: tensor cores, and the copies that feed them. All of it needs `sm_80`.
 
 A warp is 32 consecutive threads of a block. Below, a thread's place in its warp is `4 * group + member`.
 """
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, VectorType, f32, i1, i32, i64
-from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     BaseAttr,
@@ -27,7 +26,6 @@ from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType, array_type, with_lanes
 
 LEAST_CAPABILITY = 80
-PANEL_LINES, LINE_BYTES = 64, 128
 SUM_TYPES: dict[tuple[str, str], Attribute] = {
     ("f16", "f16"): f32,
     ("bf16", "bf16"): f32,
@@ -123,76 +121,4 @@ class WaitCopiesOp(IRDLOperation):
     assembly_format = "$pending attr-dict"
 
 
-@irdl_op_definition
-class GroupMmaOp(WarpOp):
-    """`wgmma`: four consecutive warps start to add the product of a 64 x K and a K x N matrix to `sums`.
-
-    K elements are 128 bytes. Each warp has 16 rows, with one vector of sums for each 8 columns, as in `tile.mma`.
-    The matrices start at multiples of 1024 bytes in shared memory. They are panels of 64 lines of 128 bytes, in which
-    the 16-byte chunk `c` of line `l` lies at `c ^ l % 8`. A line is a row of the left matrix or a column of the right.
-    In a transposed matrix, which needs 16-bit elements, it is one depth of 64 of those.
-    """
-
-    name = "tile.group_mma"
-    sums = var_operand_def(VectorType)
-    left_array = operand_def(ArrayType)
-    left_indices = var_operand_def(i64)
-    right_array = operand_def(ArrayType)
-    right_indices = var_operand_def(i64)
-    left = prop_def(StringAttr)
-    right = prop_def(StringAttr)
-    left_transposed = prop_def(IntegerAttr[I64])
-    right_transposed = prop_def(IntegerAttr[I64])
-    pending_sums = var_result_def(VectorType)
-
-    irdl_options = (AttrSizedOperandSegments(),)
-    print, parse = syntax(
-        "{left} {left_array}[{left_indices}] transposed {left_transposed}"
-        " by {right} {right_array}[{right_indices}] transposed {right_transposed} onto ({sums}){types}"
-    )
-
-    @property
-    def starts(self) -> list[tuple[SSAValue, Sequence[SSAValue]]]:
-        return [(self.left_array, self.left_indices), (self.right_array, self.right_indices)]
-
-    @property
-    def transposed(self) -> tuple[int, int]:
-        return self.left_transposed.value.data, self.right_transposed.value.data
-
-    def verify_(self) -> None:
-        type = SUM_TYPES.get((self.left.data, self.right.data))
-        if (
-            type is None
-            or list(self.result_types) != list(self.sums.types)
-            or {*self.sums.types} != {with_lanes(type, 4)}
-        ):
-            raise VerifyException("tile.group_mma takes and gives vectors of four f32 sums of halves or i32 of bytes")
-        if len(self.sums) > 32 or (type == i32 and any(self.transposed)):
-            raise VerifyException("tile.group_mma takes at most 256 columns, and transposes only halves")
-
-
-@irdl_op_definition
-class WaitProductsOp(WarpOp):
-    """Waits for all `tile.group_mma` of this warp but the latest `pending`. With none left, the sums can be read."""
-
-    name = "tile.wait_products"
-    sums = var_operand_def(VectorType)
-    pending = prop_def(IntegerAttr[I64])
-    later_sums = var_result_def(VectorType)
-
-    print, parse = syntax("{pending} ({sums}){types}")
-
-
-@irdl_op_definition
-class PublishOp(IRDLOperation):
-    """`fence.proxy.async`: after a barrier, `tile.group_mma` sees what this thread has put into shared memory."""
-
-    name = "tile.publish"
-
-    assembly_format = "attr-dict"
-
-
-TILE = Dialect(
-    "tile",
-    [MmaOp, LoadMatricesOp, CopyAsyncOp, CommitCopiesOp, WaitCopiesOp, GroupMmaOp, WaitProductsOp, PublishOp],
-)
+TILE = Dialect("tile", [MmaOp, LoadMatricesOp, CopyAsyncOp, CommitCopiesOp, WaitCopiesOp])

@@ -19,14 +19,6 @@ CLAIM = "simulator.claim"
 """`(site, touch, address, address of a Claim)`, for `sim.claim`."""
 FAIL = "simulator.fail"
 """`()`, before a thread leaves because a check has failed."""
-BEGIN_PRODUCT = "simulator.begin_product"
-"""`(site, address of the sums, columns, left address, right address, types)`, in the place of `wgmma`.
-
-`types` has four bits for each side, from the left: its index in `GROUP_TYPES`, and 4 if it is transposed.
-"""
-AWAIT_PRODUCTS = "simulator.await_products"
-"""`(address of the sums, columns, pending)`, in the place of `wgmma.wait_group`."""
-GROUP_TYPES = ("f16", "bf16", "s8", "u8")
 
 SITES = "simulator.sites"
 """Begins a comment in a module with hooks. A list of `Site`s follows, as JSON. They are numbered from 1."""

@@ -32,11 +32,10 @@ _MULTIPROCESSORS = {70: 80, 75: 40, 80: 108, 86: 84, 89: 128, 90: 132, 100: 148,
 class Gpu:
     capability: int  # 90 for sm_90
     is_simulated: bool = False
-    has_warp_groups: bool = False  # `wgmma`, which only sm_90a has
 
     @staticmethod
     def of(machine: Machine) -> "Gpu":
-        return Gpu(int(machine.cpu.removeprefix("sm_").rstrip("af")), has_warp_groups=machine.cpu == "sm_90a")
+        return Gpu(int(machine.cpu.removeprefix("sm_").rstrip("af")))
 
     @property
     def multiprocessors(self) -> int:

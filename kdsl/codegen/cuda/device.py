@@ -1,11 +1,10 @@
 """Vectors, and what only a GPU does, as CUDA C++."""
 
 import functools
-from collections.abc import Sequence
 
 from xdsl.dialects import gpu
-from xdsl.dialects.builtin import i1, i32, i64
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import i1, i64
+from xdsl.ir import SSAValue
 
 from kdsl.codegen.cuda.arrays import from_stored
 from kdsl.codegen.cuda.atomics import AtomicWriter
@@ -16,7 +15,6 @@ from kdsl.codegen.cuda.syntax import (
     choice,
     infix,
     lane_list,
-    listed,
     literal,
     plain,
     scalar_name,
@@ -26,7 +24,6 @@ from kdsl.codegen.cuda.syntax import (
 )
 from kdsl.codegen.cuda.writer import each_lane
 from kdsl.codegen.emitter import emits
-from kdsl.codegen.tiles import group_mma_ptx
 from kdsl.dialects import device, simd, tile
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import element_of, lanes_of
@@ -153,28 +150,3 @@ class DeviceWriter(AtomicWriter):
     @emits(tile.WaitCopiesOp)
     def _wait_copies(self, op: tile.WaitCopiesOp) -> None:
         self.act(f"wait_copies<{op.pending.value.data}>();")
-
-    def _in_place(self, op: Operation, sums: Sequence[SSAValue], lines: Sequence[str], inputs: str = "") -> None:
-        """Run PTX on copies of the sums, which are its first operands and become the op's results."""
-        copies = [self.declare(value.type, "sums", self.get(value)) for value in sums]
-        macro = "INT_SUMS" if element_of(sums[0].type) == i32 else "FLOAT_SUMS"
-        outputs = listed(f"{macro}({copy.text.partition('[')[0]})" for copy in copies)
-        self.act("asm volatile(")
-        for line in lines:
-            self.write(f'    "{line}"')
-        self.write(f'    : {outputs} : {inputs} : "memory");')
-        self._bind_all(op.results, copies)
-
-    @emits(tile.GroupMmaOp)
-    def _group_mma(self, op: tile.GroupMmaOp) -> None:
-        *names, left, right = (f"%{at}" for at in range(4 * len(op.sums) + 2))
-        chunks = listed(f'"r"(chunk_at(&{self._at(*start)}))' for start in op.starts)
-        self._in_place(op, op.sums, group_mma_ptx(op, names, left, right), chunks)
-
-    @emits(tile.WaitProductsOp)
-    def _wait_products(self, op: tile.WaitProductsOp) -> None:
-        self._in_place(op, op.sums, [f"wgmma.wait_group.sync.aligned {op.pending.value.data};"])
-
-    @emits(tile.PublishOp)
-    def _publish(self, op: tile.PublishOp) -> None:
-        self.act("publish();")

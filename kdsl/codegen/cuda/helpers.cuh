@@ -153,7 +153,7 @@ template <typename... Value> __device__ void fail(unsigned long long* record, in
         for (int at = 1; at <= int(sizeof...(Value)); ++at) record[at] = listed[at].value;
 }
 
-extern __shared__ __align__(1024) char shared_memory[];
+extern __shared__ __align__(128) char shared_memory[];
 
 template <typename T, int count> struct alignas(sizeof(T) * count) Aligned {
     Lanes<T, count> value;
@@ -247,12 +247,3 @@ inline __device__ void copy_async(void* target, const void* source, bool present
 inline __device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int pending> __device__ void wait_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory"); }
-
-// After a barrier, `wgmma` sees what this thread has put into shared memory.
-inline __device__ void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-inline __device__ unsigned chunk_at(const void* shared) { return (__cvta_generic_to_shared(shared) & 0x3FFFF) / 16; }
-
-#define FLOAT_SUMS(s) "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-
-#define INT_SUMS(s) "+r"(s[0].value), "+r"(s[1].value), "+r"(s[2].value), "+r"(s[3].value)

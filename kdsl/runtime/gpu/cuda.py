@@ -26,8 +26,6 @@ def arch_for(capability: int) -> str:
     """The driver compiles PTX for any device at least as new as the PTX's target."""
     if capability < KNOWN_CAPABILITIES[0]:
         raise RuntimeError(f"this GPU is sm_{capability}, and kdsl needs sm_{KNOWN_CAPABILITIES[0]} or newer")
-    if capability == 90:
-        return "sm_90a"  # with the instructions that later devices lack
     return f"sm_{max(known for known in KNOWN_CAPABILITIES if known <= capability)}"
 
 

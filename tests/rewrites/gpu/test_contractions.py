@@ -14,8 +14,6 @@ import kdsl
 from kdsl.dialects.text import print_ir
 from kdsl.interface.dtypes import dtype_named
 from kdsl.rewrites.gpu.contraction import strategy, tilings
-from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
-from kdsl.runtime.gpu.simulator.device import SimulatedDevice
 
 TARGET = "cuda" if "cuda" in os.environ.get("KDSL_TEST_TARGETS", "") else "sim"
 f16, f32, bf16 = np.float16, np.float32, dtype_named("bfloat16").type
@@ -96,29 +94,6 @@ def test_types_and_transposes(only, types, wide, order, position):
     assert_multiplies(kdsl.kernel(product, target=TARGET, cache=False), a, b, wide, order[2])
 
 
-@pytest.mark.parametrize(
-    ("types", "wide", "order"),
-    [((f16, f16), f32, "CC"), ((bf16, bf16), f32, "FF"), ((np.uint8, np.int8), np.int32, "CF")],
-)
-def test_warp_groups(only, monkeypatch, types, wide, order):
-    only(0)
-    monkeypatch.setattr(SimulatedDevice, "arch", "sm_90a")
-    a, b = operands(80, 336, 144, types, order)
-    kernel = kdsl.kernel(product, target=TARGET, cache=False)
-    text = kernel.lower(a, b, np.zeros((80, 144), wide), wide, arch="sm_90a").ir("scheduled")
-    assert print_ir(kdsl.parse(text)).count("tile.group_mma") == 1
-    assert_multiplies(kernel, a, b, wide)
-
-
-def test_a_stage_that_is_filled_while_warp_groups_read_it_is_a_race(only, monkeypatch):
-    only(0)
-    monkeypatch.setattr(SimulatedDevice, "arch", "sm_90a")
-    wait = GroupMultiplier.wait
-    monkeypatch.setattr(GroupMultiplier, "wait", lambda self, sums, pending: wait(self, sums, pending and pending + 1))
-    with pytest.raises(kdsl.RaceError):
-        assert_multiplies(kdsl.kernel(product, target="sim", cache=False), *operands(64, 256, 64, (f16, f16)), f32)
-
-
 def matmul(a, b):
     return a @ b
 
@@ -129,7 +104,7 @@ def min_plus(a, b):
 
 @pytest.mark.parametrize(
     ("function", "dtype", "arch"),
-    [(matmul, f32, "sm_90"), (min_plus, f32, "sm_80"), (matmul, f16, "sm_80"), (matmul, f16, "sm_90a")],
+    [(matmul, f32, "sm_90"), (min_plus, f32, "sm_80"), (matmul, f16, "sm_80"), (matmul, f16, "sm_90")],
 )
 def test_ptxas_needs_no_spills_for_tiles(function, dtype, arch, tmp_path):
     matrix = kdsl.spec(dtype, 2)
@@ -137,7 +112,6 @@ def test_ptxas_needs_no_spills_for_tiles(function, dtype, arch, tmp_path):
     command = [Path(nvcc()).with_name("ptxas"), "-v", f"-arch={arch}", "k.ptx"]
     report = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stderr
     assert set(re.findall(r"(\d+) bytes spill stores.*\n.*used 1 barriers", report)) == {"0"}
-    assert "serialized" not in report  # what ptxas says when a `wgmma` has to wait for the one before
 
 
 def test_a_long_np_sum_stays_accurate(only):

@@ -152,7 +152,7 @@ def test_what_is_missing_is_named_with_the_install_command(gpu, monkeypatch, mis
 
 
 def test_a_device_gets_the_newest_known_arch_not_above_it():
-    assert [cuda.arch_for(capability) for capability in (75, 90, 107, 130)] == ["sm_75", "sm_90a", "sm_103", "sm_121"]
+    assert [cuda.arch_for(capability) for capability in (75, 90, 107, 130)] == ["sm_75", "sm_90", "sm_103", "sm_121"]
     with pytest.raises(RuntimeError, match="sm_50 or newer"):
         cuda.arch_for(37)
 

@@ -139,19 +139,6 @@ def test_matrix_products(dtypes, target, monkeypatch, tmp_path):
     assert sources and (out == a.astype(float) @ b.astype(float)).all()
 
 
-@pytest.mark.parametrize("runs", [False, True])
-def test_products_of_warp_groups(runs, request, monkeypatch, tmp_path):
-    """The host's compiler has no stand-in for `wgmma`, so without a GPU nvcc only compiles it."""
-    a, b, out = whole(2048, 192, dtype="e"), whole(192, 2048, dtype="e"), np.zeros((2048, 2048), "f")
-    if not runs:
-        assert "wgmma" in to_ptx(kdsl.kernel(product).lower(a, b, out, target="cuda", arch="sm_90a").cuda(), "sm_90a")
-        return
-    request.getfixturevalue("cupy")
-    sources = use_cuda_cpp(monkeypatch, tmp_path)
-    kdsl.kernel(product, target="cuda")(a, b, out)
-    assert sources and (out == a.astype(float) @ b.astype(float)).all()
-
-
 def test_checks_raise_with_their_values(target, monkeypatch, tmp_path):
     @kdsl.kernel(target=target)
     def gather(x, keys, out):

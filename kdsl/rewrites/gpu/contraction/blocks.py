@@ -21,7 +21,6 @@ from kdsl.rewrites.gpu.contraction.staging import Stager
 from kdsl.rewrites.gpu.contraction.steps import row_step
 from kdsl.rewrites.gpu.contraction.tensor_cores import TensorMultiplier
 from kdsl.rewrites.gpu.contraction.tiles import Multiplier, Run, load_run, quotient, remainder, store_run
-from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
 from kdsl.rewrites.gpu.grids import Grid, launch_grid
 
 _GATHERING_THREADS = 128
@@ -57,17 +56,13 @@ def _compute_tile(plan: Plan, partials: Values, grid: Grid) -> None:
     arrays, count = _overlay(b, plan.staged), len(contraction.left.values)
     sides = zip(plan.layouts, (arrays[:count], arrays[count:]), place.origins, strict=True)
     left, right = (Stager(grid, contraction, layout, own, place.known, origin, depths) for layout, own, origin in sides)
-    pipeline, depth_last = Pipeline(grid, plan.tiling, left, right), [layout.depth_last for layout in plan.layouts]
     multiplier: Multiplier
-    if plan.tiling.warp_groups:
-        multiplier = groups = GroupMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
-        registers = pipeline.run_in_groups(groups, groups.start(place.start))
+    if all(plan.tensor_types):
+        depth_last = [layout.depth_last for layout in plan.layouts]
+        multiplier = TensorMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
     else:
-        if all(plan.tensor_types):
-            multiplier = TensorMultiplier(b, grid.thread, warps, plan.tensor_types, depth_last)
-        else:
-            multiplier = RegisterMultiplier(b, grid.thread, warps, row_step(b, contraction, place.known, *place.firsts))
-        registers = pipeline.run(multiplier, multiplier.start(place.start))
+        multiplier = RegisterMultiplier(b, grid.thread, warps, row_step(b, contraction, place.known, *place.firsts))
+    registers = Pipeline(grid, plan.tiling, left, right, multiplier).run(multiplier.start(place.start))
     band = _overlay(b, plan.band)
 
     def finish(row: SSAValue, column: SSAValue, sums: Sequence[Values]) -> Values:

@@ -8,7 +8,6 @@ from kdsl.dialects.builder import Operand, Values
 from kdsl.rewrites.gpu.contraction.staging import Deposit, Stager
 from kdsl.rewrites.gpu.contraction.tiles import Multiplier, quotient, remainder
 from kdsl.rewrites.gpu.contraction.tilings import Tiling
-from kdsl.rewrites.gpu.contraction.warp_groups import GroupMultiplier
 from kdsl.rewrites.gpu.grids import Grid
 
 
@@ -18,73 +17,54 @@ class Pipeline:
     After a run nothing is on its way to shared memory, but other threads may still be reading it.
     """
 
-    def __init__(self, grid: Grid, tiling: Tiling, left: Stager, right: Stager) -> None:
+    def __init__(self, grid: Grid, tiling: Tiling, left: Stager, right: Stager, multiplier: Multiplier) -> None:
         self._grid, self._b, self._tiling = grid, grid.b, tiling
-        self._left, self._right = left, right
+        self._left, self._right, self._multiplier = left, right, multiplier
         self._fetches = [(stager, offset) for stager in (left, right) for offset in stager.offsets]
         self._copies = left.layout.copies or right.layout.copies
-        self._ahead = tiling.stages - 1 - tiling.lag
+        self._ahead = tiling.stages - 1
         self._first, self._length = left.depths[0], grid.b.sub(left.depths[1], left.depths[0])
 
-    def run(self, multiplier: Multiplier, registers: Values) -> Values:
-        b, depth, count, pads = self._b, self._tiling.depth, len(registers), multiplier.stride > 1
+    def run(self, registers: Values) -> Values:
+        b, depth, count, pads = self._b, self._tiling.depth, len(registers), self._multiplier.stride > 1
         self._prime()
         self._arrive()
         tiles = quotient(b, b.add(self._length, depth - 1) if pads else self._length, depth)
 
         def multiply(number: SSAValue, values: Values) -> Values:
             stage, free, *others = values
-            held = self._multiply(multiplier, number, stage, free, others[:count], others[count:])
+            held = self._multiply(number, stage, free, others[:count], others[count:])
             return [self._after(stage), stage, *held]
 
         zero, lookahead = b.constant(0), self._tiling.lookahead
-        waiting = [b.constant(0, value.type) for value in self._read(multiplier, zero, 0)] if lookahead else []
+        waiting = [b.constant(0, value.type) for value in self._read(zero, 0)] if lookahead else []
         stage, _, *values = b.loop(
             0, tiles, [zero, b.constant(self._ahead), *registers, *waiting], multiply, name="tile"
         )
         if self._left.contraction.is_accurate:
             b.last.attributes[kd.ACCURATE] = IntegerAttr(depth, i64)
         self._await_copies(0)
-        sums = multiplier.accumulate(values[:count], values[count:], zero) if waiting else values
+        sums = self._multiplier.accumulate(values[:count], values[count:], zero) if waiting else values
         if pads:
             return sums
 
         def step(at: SSAValue, sums: Values) -> Values:
-            return multiplier.accumulate(sums, self._read(multiplier, stage, at), b.add(self._start(tiles), at))
+            return self._multiplier.accumulate(sums, self._read(stage, at), b.add(self._start(tiles), at))
 
         # No value leaves every kind of sum as it is, so the last tile stops where the loop does.
         return b.loop(0, remainder(b, self._length, depth), sums, step, name="depth")
 
-    def run_in_groups(self, multiplier: GroupMultiplier, registers: Values) -> Values:
-        """The products run in the background too, so the stages of the last `lag` tiles are still in use."""
-        b, depth = self._b, self._tiling.depth
-
-        def multiply(number: SSAValue, values: Values) -> Values:
-            stage, free, *sums = values
-            self._arrive()
-            pending = multiplier.begin(sums, *self._left.tiles(stage), *self._right.tiles(stage))
-            self._fill(b.add(number, self._ahead), free)
-            return [self._after(stage), self._after(free), *multiplier.wait(pending, self._tiling.lag)]
-
-        self._prime()
-        initial = [b.constant(0), b.constant(self._ahead), *registers]
-        _, _, *sums = b.loop(0, quotient(b, b.add(self._length, depth - 1), depth), initial, multiply, name="tile")
-        self._await_copies(0)
-        return multiplier.wait(sums, 0)
-
-    def _multiply(
-        self, multiplier: Multiplier, number: SSAValue, stage: SSAValue, free: SSAValue, sums: Values, operands: Values
-    ) -> Values:
+    def _multiply(self, number: SSAValue, stage: SSAValue, free: SSAValue, sums: Values, operands: Values) -> Values:
         """With `operands`, each step's are read while the step before runs, which may be the last tile's last."""
         b, ahead = self._b, self._start(self._b.add(number, self._ahead))
-        steps, deposits = range(0, self._tiling.depth, multiplier.stride), []
+        steps, deposits = range(0, self._tiling.depth, self._multiplier.stride), []
         for step, at in enumerate(steps):
-            latest = self._read(multiplier, stage, at)
+            latest = self._read(stage, at)
             for index, (stager, offset) in enumerate(self._fetches):
                 # Copies are spread over the steps, which they would hold up if all came at once.
                 if step == (index * len(steps) // len(self._fetches) if stager.layout.copies else 0):
                     deposits.append(stager.fetch(offset, ahead, free))
-            sums = multiplier.accumulate(sums, operands or latest, b.add(self._start(number), at))
+            sums = self._multiplier.accumulate(sums, operands or latest, b.add(self._start(number), at))
             operands = operands and latest
         self._finish(deposits)
         self._arrive()
@@ -96,8 +76,8 @@ class Pipeline:
     def _after(self, stage: SSAValue) -> SSAValue:
         return self._b.select(self._b.op("eq", stage, self._tiling.stages - 1), 0, self._b.add(stage, 1))
 
-    def _read(self, multiplier: Multiplier, stage: SSAValue, at: Operand) -> Values:
-        return multiplier.read(self._left.tiles(stage), self._right.tiles(stage), at)
+    def _read(self, stage: SSAValue, at: Operand) -> Values:
+        return self._multiplier.read(self._left.tiles(stage), self._right.tiles(stage), at)
 
     def _prime(self) -> None:
         self._b.each(0, self._ahead, lambda number: self._fill(number, number))
@@ -118,6 +98,4 @@ class Pipeline:
     def _arrive(self) -> None:
         """Afterwards the oldest tile that was on its way is there."""
         self._await_copies(self._ahead - 1)
-        if self._tiling.warp_groups:
-            self._b.create(tile.PublishOp)
         self._grid.barrier()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
 from kdsl.analysis.contractions import Contraction
@@ -101,8 +101,6 @@ class Plan:
     @property
     def fits(self) -> bool:
         blocks = self.tiling.resident_blocks
-        if self.tiling.warp_groups and self.sum_types == [i32] and not all(each.depth_last for each in self.layouts):
-            return False  # `wgmma` transposes only halves
         most = min(_REGISTER_FILE // (blocks * self.tiling.warps.threads), _MOST_REGISTERS)
         return self._registers() <= most and self.shared_bytes <= self.gpu.shared_bytes // blocks
 
@@ -111,8 +109,6 @@ class Plan:
         contraction, warps = self.contraction, self.tiling.warps
         total = _OTHER_REGISTERS + sum(layout.registers(warps.threads) for layout in self.layouts)
         total += warps.rows * warps.columns // warps.threads * _words(self.sum_types) * (1 + contraction.is_accurate)
-        if self.tiling.warp_groups:
-            return total
         if contraction.left.tensor_type:
             return total + (warps.height + warps.width) // 2
         left, right = (_words(value.type for value in side.values) for side in (contraction.left, contraction.right))

@@ -18,7 +18,7 @@ from kdsl.dialects.structure import Loop, counter
 from kdsl.dialects.types import bit_width, dtype_of, with_lanes
 from kdsl.native.processor import Gpu
 from kdsl.rewrites.gpu.contraction.neighbours import Neighbours, vector_guards
-from kdsl.rewrites.gpu.contraction.tiles import BANK_CHUNKS, SharedTile, quotient, remainder
+from kdsl.rewrites.gpu.contraction.tiles import SharedTile, quotient, remainder
 from kdsl.rewrites.gpu.contraction.tilings import Tiling
 from kdsl.rewrites.gpu.grids import Grid, lanes_in, store_vector, vector_of
 
@@ -53,9 +53,6 @@ class Layout:
         """Whether the values go as they are, asynchronously, rather than through registers."""
         lines, length = (extent, tiling.depth) if self.depth_last else (tiling.depth, extent)
         self.swizzle = length * widest // VECTOR_BYTES if side.tensor_type else 0
-        self.panel_lines = lines if tiling.warp_groups and self.swizzle > BANK_CHUNKS else 0
-        if self.panel_lines:
-            lines, length = lines * self.swizzle // BANK_CHUNKS, BANK_CHUNKS * VECTOR_BYTES // widest
         # A tile that is written across its lines would have all of a warp's stores in one bank.
         padded = self.along_depth != self.depth_last
         self.shapes = [
@@ -101,10 +98,7 @@ class Stager:
         self.offsets = [Offset(*pair[::order]) for pair in itertools.product(further, along)]
 
     def tiles(self, stage: SSAValue) -> list[SharedTile]:
-        layout = self.layout
-        return [
-            SharedTile(array, layout.depth_last, [stage], layout.swizzle, layout.panel_lines) for array in self.arrays
-        ]
+        return [SharedTile(array, self.layout.depth_last, [stage], self.layout.swizzle) for array in self.arrays]
 
     def fetch(self, offset: Offset, start: SSAValue, stage: SSAValue) -> Deposit:
         """Start to read one run of the tile that begins at depth `start`."""

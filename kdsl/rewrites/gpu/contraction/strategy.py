@@ -30,7 +30,7 @@ def tile_contraction(nest: Nest) -> Values | None:
     if nest.gpu.capability >= tile.LEAST_CAPABILITY and may_round:
         contraction = as_tensor_product(contraction) or contraction
     # The general version is seldom run, so it gets only the launch that takes everything.
-    launches = tilings_for(contraction, nest.gpu)[0 if nest.aliasing.disjoint else -1 :]
+    launches = tilings_for(contraction)[0 if nest.aliasing.disjoint else -1 :]
     candidates = ((Plan(b, contraction, tiling, nest.gpu) for tiling in each) for each in launches)
     best = [next((plan for plan in plans if plan.fits), None) for plans in candidates]
     if best[-1] is None:

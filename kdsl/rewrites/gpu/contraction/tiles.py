@@ -25,7 +25,6 @@ class SharedTile:
     depth_last: bool  # whether neighbours in memory differ in depth
     leading: Sequence[SSAValue] = ()
     swizzle: int = 0  # the chunks in a line, if each line permutes them so that a column of chunks meets every bank
-    panel_lines: int = 0  # if lines are cut after each row of banks: how many there are, after which their rests follow
 
     @property
     def itemsize(self) -> int:
@@ -37,9 +36,6 @@ class SharedTile:
             period = min(self.swizzle, BANK_CHUNKS)
             phase = remainder(b, quotient(b, line, BANK_CHUNKS // period), period)
             place = b.op("xori", place, b.mul(phase, VECTOR_BYTES // self.itemsize))
-        if self.panel_lines:
-            length = BANK_CHUNKS * VECTOR_BYTES // self.itemsize
-            line, place = b.add(b.mul(quotient(b, place, length), self.panel_lines), line), remainder(b, place, length)
         return [*self.leading, line, place]
 
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kdsl.analysis.contractions import Contraction
-from kdsl.dialects import tile
 from kdsl.dialects.types import bit_width
-from kdsl.native.processor import Gpu
 from kdsl.rewrites.gpu.contraction.tiles import Warps
 
 
@@ -15,35 +13,27 @@ from kdsl.rewrites.gpu.contraction.tiles import Warps
 class Tiling:
     warps: Warps
     depth: int
-    stages: int  # tiles of each operand in shared memory: those that are multiplied, and those on their way
+    stages: int  # tiles of each operand in shared memory: one that is multiplied, and those on their way
     resident_blocks: int
     speed: float = 1  # an estimate, beside the last launch of its kind
     aligned: bool = False  # whether global memory is accessed in vectors
     splits: bool = False  # whether several blocks may share a tile
     lookahead: bool = False  # whether operands are read a step early. It begins with zeros, so only for tensor cores
-    warp_groups: bool = False
-
-    @property
-    def lag(self) -> int:
-        """How many products may still be running when the next begins."""
-        return int(self.warp_groups)
 
 
-def tilings_for(contraction: Contraction, gpu: Gpu) -> list[Sequence[Tiling]]:
+def tilings_for(contraction: Contraction) -> list[Sequence[Tiling]]:
     """For each launch that the host can choose, its tilings from the best to the one that needs least.
 
     The last launch takes any sizes and any alignment.
     """
-    return _for_tensor_cores(contraction, gpu) if contraction.left.tensor_type else _for_registers()
+    return _for_tensor_cores(contraction) if contraction.left.tensor_type else _for_registers()
 
 
-def _for_tensor_cores(contraction: Contraction, gpu: Gpu) -> list[Sequence[Tiling]]:
-    line = 8 * tile.LINE_BYTES // bit_width(contraction.left.values[0].type)
+def _for_tensor_cores(contraction: Contraction) -> list[Sequence[Tiling]]:
+    line = 1024 // bit_width(contraction.left.values[0].type)  # elements in 128 bytes
     large, small = partial(Tiling, aligned=True, speed=5), partial(Tiling, aligned=True, splits=True, speed=3)
-    in_groups = [large(Warps(128, 256, 8, 1), line, 4, 1, speed=7, warp_groups=True)] if gpu.has_warp_groups else []
     return [
         [
-            *in_groups,
             large(Warps(128, 128, 2, 2), line, 3, 2, lookahead=True),
             large(Warps(128, 128, 2, 2), line // 2, 3, 2, lookahead=True),
             large(Warps(128, 128, 2, 4), line // 2, 3, 1),

@@ -9,12 +9,10 @@ from typing import Any
 
 from kdsl.interface.abi import DeviceContext
 from kdsl.interface.program import Binary
-from kdsl.native.machine import gpu_machine
-from kdsl.native.processor import Gpu
 from kdsl.runtime.gpu.driver import PROTOTYPES, Result, device_context
 from kdsl.runtime.gpu.simulator.kernels import SimulatedKernel, kernels_of
 from kdsl.runtime.gpu.simulator.memory import Memory
-from kdsl.runtime.gpu.simulator.native.state import MAX_BLOCK_THREADS
+from kdsl.runtime.gpu.simulator.native.state import MAX_BLOCK_THREADS, MAX_SHARED_BYTES
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
@@ -33,10 +31,10 @@ class SimulatedDevice:
 
     index = 0
     arch = "sm_80"
+    shared_bytes = MAX_SHARED_BYTES
 
     def __init__(self, checks_pointers: bool) -> None:
         self.failure: BaseException | None = None  # of the last driver call that failed
-        self.shared_bytes = Gpu.of(gpu_machine(self.arch)).shared_bytes
         self._checks_pointers = checks_pointers
         self._stream = id(self)
         self._memory = Memory()
@@ -92,7 +90,7 @@ class SimulatedDevice:
         self._require_stream(stream)
         if (kernel := self._kernels.get(function)) is None:
             raise _Refusal(Result.INVALID_HANDLE, f"{function:#x} is not a loaded function")
-        _require_launchable(grid, block, shared_bytes, self.shared_bytes)
+        _require_launchable(grid, block, shared_bytes)
         if math.prod(block) > kernel.most_threads:
             reason = f"the block {block} is larger than the launch bound of {kernel.name}, {kernel.most_threads}"
             raise _Refusal(Result.INVALID_VALUE, reason)
@@ -126,14 +124,14 @@ class SimulatedDevice:
             raise _Refusal(Result.INVALID_VALUE, f"the {size} bytes at {address:#x} are not all device memory")
 
 
-def _require_launchable(grid: Sequence[int], block: Sequence[int], shared_bytes: int, most_bytes: int) -> None:
+def _require_launchable(grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:
     for name, shape, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
         if not all(1 <= extent <= limit for extent, limit in zip(shape, limits, strict=True)):
             raise _Refusal(Result.INVALID_VALUE, f"the {name} {shape} is empty or larger than {limits}")
     if math.prod(block) > MAX_BLOCK_THREADS:
         raise _Refusal(Result.INVALID_VALUE, f"the block {block} has more than {MAX_BLOCK_THREADS} threads")
-    if shared_bytes > most_bytes:
-        raise _Refusal(Result.INVALID_VALUE, f"{shared_bytes} bytes of shared memory are more than {most_bytes}")
+    if shared_bytes > MAX_SHARED_BYTES:
+        raise _Refusal(Result.INVALID_VALUE, f"{shared_bytes} bytes of shared memory are more than {MAX_SHARED_BYTES}")
 
 
 @contextmanager

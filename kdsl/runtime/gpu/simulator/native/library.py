@@ -5,7 +5,7 @@ import re
 from kdsl.interface import simulation
 from kdsl.native.words import Word
 from kdsl.native.writer import Body, Function, write_module
-from kdsl.runtime.gpu.simulator.native import accesses, claims, collectives, fibers, scheduler, tiles, warp_groups
+from kdsl.runtime.gpu.simulator.native import accesses, claims, collectives, fibers, scheduler, tiles
 from kdsl.runtime.gpu.simulator.native.state import current, state
 
 RUN_SLICE, FREE_ALL = "simulator.run_slice", "simulator.free_all"
@@ -13,10 +13,6 @@ RUN_SLICE, FREE_ALL = "simulator.run_slice", "simulator.free_all"
 
 def _variants(body: Body, pattern: str, names: tuple[str, ...]) -> dict[str, tuple[Body, int]]:
     return {pattern.format(re.escape(name)): (body, variant) for variant, name in enumerate(names)}
-
-
-def _nothing(f: Function, _frame: Word, _variant: Word) -> None:
-    pass
 
 
 _INTRINSICS: dict[str, tuple[Body, int]] = {
@@ -30,7 +26,6 @@ _INTRINSICS: dict[str, tuple[Body, int]] = {
     **{f"cp.async.c[ag].shared.global.{size}": (tiles.copy_async, size) for size in (4, 8, 16)},
     **{f"cp.async.c[ag].shared.global.{size}.s": (tiles.copy_async, -size) for size in (4, 8, 16)},
     "cp.async.commit.group": (tiles.commit_copies, 0),
-    "fence.proxy.async.shared_cta": (_nothing, 0),
     "bar.warp.sync": (collectives.warp_barrier, 0),
 }
 
@@ -61,8 +56,6 @@ HOOKS: dict[str, Body] = {
     simulation.CLAIM: claims.claim,
     simulation.ARRIVE: _arrive,
     simulation.FAIL: _fail,
-    simulation.BEGIN_PRODUCT: warp_groups.begin_product,
-    simulation.AWAIT_PRODUCTS: warp_groups.await_products,
 }
 
 

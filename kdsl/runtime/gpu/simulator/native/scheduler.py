@@ -84,7 +84,6 @@ def _run_threads(f: Function) -> None:
             number = _scrambled(s.started, size)
             own = thread(f, number)
             own.number, own.fiber, own.copy_count = number, s.fiber, 0
-            own.products_done = own.products_begun
             s.thread = own.address
             s.started += 1
             s.budget -= 1

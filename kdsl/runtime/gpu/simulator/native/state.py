@@ -11,8 +11,7 @@ STATE = "simulator.state"
 WARP_SIZE = 32
 FULL_MASK = (1 << WARP_SIZE) - 1
 MAX_BLOCK_THREADS = 1024
-MAX_SHARED_BYTES = 227 * 1024  # what a block may ask for on any GPU
-MOST_PRODUCTS = 4  # that a thread has pending
+MAX_SHARED_BYTES = 163 * 1024  # what a block may ask for on sm_80
 GARBAGE = 0x7F  # huge as an integer and as a float, so that it shows in whatever is computed from it
 
 OPERAND_WORDS = 10
@@ -47,20 +46,11 @@ class Fiber(ctypes.Structure):
     _fields_ = (("context", _JumpBuffer), *words("stack", "next_idle"))
 
 
-class Matrix(ctypes.Structure):
-    _fields_ = words("start", "type", "transposed")
-
-
-class Product(ctypes.Structure):
-    _fields_ = (("left", Matrix), ("right", Matrix), *words("site"))
-
-
 class Thread(ctypes.Structure):
     _fields_ = (
         *words("number", "fiber", "site", "next"),
         *words("frame", "members", "action", "variant"),  # of the operation at which it waits
-        *words("copies", "copy_count", "copy_room", "group", "products_begun", "products_done"),
-        ("products", Product * MOST_PRODUCTS),
+        *words("copies", "copy_count", "copy_room", "group"),
         ("met", c_int64 * WARP_SIZE),  # the epoch that began when it last shared a warp barrier with each lane
     )
 

@@ -38,21 +38,21 @@ def _multiply(f: Function, first: Word, lanes: Word, variant: Word) -> None:
             right = thread(f, first + column * 4 + quarter).frame + (half + _FIRST_B) * 8
             with f.if_(is_float):
                 for at in (0, 2):
-                    product = b.fmul(*(half_value(side + at, variant == 1) for side in (left, right)))
+                    product = b.fmul(*(_half_value(side + at, variant == 1) for side in (left, right)))
                     total.value = Word(b, b.bitcast(b.fadd(total.value.as_double(), product), ir.IntType(64)))
             with f.else_():
                 for at in range(4):
-                    total.value += byte_value(left + at, variant >= 4) * byte_value(right + at, variant & 1)
+                    total.value += _byte_value(left + at, variant >= 4) * _byte_value(right + at, variant & 1)
         set_result(own, position, is_float.choose(total.value.double_to_float(), total.value))
 
 
-def half_value(address: Word, is_bfloat: Word) -> ir.Value:
+def _half_value(address: Word, is_bfloat: Word) -> ir.Value:
     b, bits = address.builder, address.cell(c_uint16).value
     half = b.fpext(b.bitcast(b.trunc(bits.ir, ir.IntType(16)), ir.HalfType()), ir.FloatType())
     return b.select(is_bfloat.truth(), (bits << 16).float_to_double().as_double(), b.fpext(half, ir.DoubleType()))
 
 
-def byte_value(address: Word, is_unsigned: Word) -> Word:
+def _byte_value(address: Word, is_unsigned: Word) -> Word:
     return is_unsigned.choose(address.cell(c_uint8).value, address.cell(c_int8).value)
 
 
