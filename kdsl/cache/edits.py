@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from kdsl.cache.descriptions import LEFT_OUT
 from kdsl.cache.packages import is_library, is_users
 from kdsl.cache.untraced import globals_named, names_in
 from kdsl.interface.program import ABSENT, Read, Snapshot, holds
@@ -140,7 +141,7 @@ class Edits:
         inherited = {name: it for base in bases if not is_library(base.__module__) for name, it in vars(base).items()}
         if is_class:
             for name, member in inherited.items():
-                if name in self._attributes or (name.startswith("__") and type(member) is FunctionType):
+                if name in self._attributes or _is_special_method(name, member):
                     # Other descriptors give a new object at every look.
                     if type(member) is FunctionType or not hasattr(type(member), "__get__"):
                         self._watch(holder, name)
@@ -176,6 +177,10 @@ def _used_beyond_shape(code: CodeType) -> Iterator[str]:
         is_measured = after.argval in _MEASURES or (before.argval == "len" and after.opname == "CALL")
         if isinstance(step.argval, str) and not (is_measured and after.opname in ("LOAD_ATTR", "CALL")):
             yield step.argval
+
+
+def _is_special_method(name: str, member: object) -> bool:
+    return name.startswith("__") and name not in LEFT_OUT and type(member) is FunctionType
 
 
 def _own_members(value: object) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class Rewriting:
 
     def refuse_leftovers(self, module: ModuleOp) -> None:
         for op in module.walk() if self._rewrites else ():
-            if not is_own(op.name):
+            if not is_own(op.name) or op.dialect_name() == "array":  # those are lowered up to `loops`
                 maker = self._introduced.get(op.name)
                 made = f", which the rewrite {maker.name} made" if maker else ""
                 message = f"Nothing has lowered `{op.name}`{made}. Add a rewrite that replaces it."

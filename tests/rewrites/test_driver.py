@@ -121,6 +121,14 @@ def test_valid_ir_that_cannot_be_compiled_is_still_blamed():
         editing(build("simd.store", in_halves), "split")(whole(3))
 
 
+def test_an_array_operation_that_comes_too_late_is_blamed():
+    def double(x):
+        x *= 2
+
+    with pytest.raises(kdsl.RewriteError, match=r"Nothing has lowered `array.each`, which the rewrite Edit made"):
+        editing(build("simd.store", lambda b, op: b.trace(double, op.array)), "scheduled")(whole(3))
+
+
 def test_stock_passes_of_xdsl_run():
     kernel = grow.with_options(rewrites=[kdsl.rewrite(DeadCodeEliminationPass(), level=level) for level in LEVELS])
     kernel(x := whole(41))
