@@ -75,7 +75,9 @@ def _as_array(
 
 
 def _is_view(old: Array, views: Sequence[Value]) -> bool:
-    return not selection_of(old) and (old.base in bases_in(views) or is_passed_through(old.base))
+    if selection_of(old):
+        return False
+    return not _beneath(old.base).isdisjoint(bases_in(views)) or is_passed_through(old.base)
 
 
 def _is_own(new: Array, inputs: Sequence[Value]) -> bool:
@@ -96,7 +98,12 @@ def is_passed_through(result: SSAValue) -> bool:
     """Whether it comes from a primitive that may return an array which it has not made, or a view of one."""
     if not isinstance(result.owner, PrimitiveOp) or not isinstance(result.type, ArrayType):
         return False
-    pending, seen = [result], set[SSAValue]()
+    return not _beneath(result) <= {result, *defined_in(result.owner)}
+
+
+def _beneath(start: SSAValue) -> set[SSAValue]:
+    """The arrays that it may be, or be a view of. Unlike `roots_of`, it looks into primitives and stops at products."""
+    pending, seen = [start], set[SSAValue]()
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
@@ -106,4 +113,4 @@ def is_passed_through(result: SSAValue) -> bool:
                 pending.append(value.owner.array)
             else:
                 pending += sources(value)
-    return not seen <= {result, *defined_in(result.owner)}
+    return seen

@@ -389,3 +389,14 @@ def test_selections_by_a_mask():
     assert_identical(run(function, log1p, x)[1:], function(x)[1:])
     run(in_place, log1p, x)
     assert list(x) == [-1, 1e-30]
+
+
+@pytest.mark.parametrize("view", [lambda a: a.ravel(), lambda a: np.ascontiguousarray(a), lambda a: a.view(np.int64)])
+def test_a_view_stays_a_view(view):
+    def function(a):
+        view(a)[1] = 0
+
+    got, want = np.ones((2, 2)), np.ones((2, 2))
+    run(function, kdsl.rewrite(kdsl.rule(view, view), once=True), got)
+    function(want)
+    assert_identical(got, want)
