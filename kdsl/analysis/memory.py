@@ -1,9 +1,9 @@
 """Which arrays an op reads and writes, and which of them may be the same memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from xdsl.dialects import func, scf
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue, Use
 
 from kdsl.dialects import device, kd, launch, simd
 from kdsl.dialects.array import Iterating
@@ -85,6 +85,13 @@ def base_of(view: SSAValue) -> SSAValue:
     while isinstance(view.owner, _VIEWS):
         view = view.owner.array
     return view
+
+
+def uses_with_views(array: SSAValue) -> Iterator[Use[SSAValue]]:
+    for use in array.uses:
+        yield use
+        if isinstance(use.operation, _VIEWS):
+            yield from uses_with_views(use.operation.result)
 
 
 class Aliasing:

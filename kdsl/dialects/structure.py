@@ -153,6 +153,11 @@ def passed_on(op: Operation, index: int) -> Sequence[SSAValue] | None:
     return (carried(parent)[index], parent.results[index]) if isinstance(parent, Loop) else (parent.results[index],)
 
 
+def redirect(access: Access, array: SSAValue, indices: Sequence[SSAValue]) -> None:
+    """Have it go to another element."""
+    access.set_operands([*access.operands[: -1 - len(access.indices)], array, *indices])
+
+
 def replace(op: Operation, values: Sequence[SSAValue] = ()) -> None:
     """Erase `op`, whose results `values` stand for."""
     for result, value in zip(op.results, values, strict=True):

@@ -60,6 +60,11 @@ class ArrayType(ParametrizedAttribute, TypeAttribute):
         return isinstance(self.element, ComplexType)
 
     @property
+    def parts(self) -> tuple[tuple[int, ...], ...]:
+        """For each scalar of an element, the indices that follow the element's own."""
+        return ((0,), (1,)) if self.is_complex else ((),)
+
+    @property
     def index_count(self) -> int:
         return self.rank + self.is_complex
 

@@ -1,13 +1,13 @@
 """Decides where new arrays live, and when their memory goes."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.analysis.memory import Aliasing, base_of, roots_of
+from kdsl.analysis.memory import Aliasing, base_of, roots_of, uses_with_views
 from kdsl.dialects import kd, launch
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
@@ -62,22 +62,18 @@ def _parallel_loops_around(op: Operation) -> bool:
     return any(isinstance(outer, kd.ParallelOp) for outer in enclosing(op))
 
 
-def _users(array: SSAValue) -> Iterator[tuple[Operation, int]]:
-    """Of the array and of its views, each with the operand's position."""
-    for use in array.uses:
-        yield use.operation, use.index
-        if isinstance(use.operation, kd.ViewOp | kd.StridedOp):
-            yield from _users(use.operation.result)
-
-
 def _escapes(array: SSAValue) -> bool:
-    return any(isinstance(op, func.ReturnOp) or passed_on(op, position) for op, position in _users(array))
+    uses = uses_with_views(array)
+    return any(isinstance(use.operation, func.ReturnOp) or passed_on(use.operation, use.index) for use in uses)
+
+
+def _places_of_use(array: SSAValue, block: Block, positions: dict[Operation, int]) -> list[int]:
+    return [positions[op] for use in uses_with_views(array) if (op := ancestor_in(block, use.operation))]
 
 
 def _last_use(array: SSAValue, block: Block, positions: dict[Operation, int]) -> int:
-    users = (ancestor_in(block, op) for op, _ in _users(array))
     made = positions.get(array.owner, -1) if isinstance(array.owner, Operation) else -1
-    return max([made, *(positions[op] for op in users if op is not None)])
+    return max([made, *_places_of_use(array, block, positions)])
 
 
 def _hoist(loop: Operation) -> None:
@@ -89,9 +85,7 @@ def _hoist(loop: Operation) -> None:
             if any(_is_inside(extent, loop) for extent in op.shape):
                 continue
             alike, last = busy_until.setdefault((op.result.type, *op.shape), {}), _last_use(op.result, block, positions)
-            first = min(
-                [last, *(positions[user] for each, _ in _users(op.result) if (user := ancestor_in(block, each)))]
-            )
+            first = min([last, *_places_of_use(op.result, block, positions)])
             if spare := next((array for array, end in alike.items() if end < first), None):
                 replace(op, [spare])
             else:

@@ -156,7 +156,7 @@ def _map(b: Builder, op: array.ComputeOp | array.EachOp) -> Values:
     def body(indices: Values, _: Values) -> Values:
         values = iter(Copier(b).inline(op.body.block, indices))
         for target in arrays:
-            for part in [[0], [1]] if array_type(target).is_complex else [[]]:
+            for part in array_type(target).parts:
                 b.store(next(values), target, [*indices, *part])
         return ()
 

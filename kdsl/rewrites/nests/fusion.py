@@ -12,7 +12,7 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.structure import Access, blocks_of, counter, erase, is_cooperative, replace
+from kdsl.dialects.structure import Access, blocks_of, counter, erase, is_cooperative, redirect, replace
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.rewrites.nests.neighbours import Group, Neighbours
 from kdsl.rewrites.watching import is_watched, remark, step
@@ -159,5 +159,5 @@ def _shrink(
     for access in accesses:
         indices = list(access.indices)
         indices[axis : axis + 1] = [Builder.before(access).sub(indices[axis], tile[0])] if tile else []
-        access.set_operands([*([] if isinstance(access, kd.LoadOp) else [access.value]), new, *indices])
+        redirect(access, new, indices)
     erase(old)

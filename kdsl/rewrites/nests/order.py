@@ -25,6 +25,7 @@ from kdsl.dialects.structure import (
     erase,
     inner_ops,
     ops_between,
+    redirect,
     replace,
     yielded,
 )
@@ -100,8 +101,7 @@ def _transpose(array: SSAValue, order: Sequence[int]) -> None:
     new.name_hint = array.name_hint
     for user in [use.operation for use in array.uses]:
         if isinstance(user, Access):
-            indices = [*(user.indices[axis] for axis in order), *user.indices[len(order) :]]
-            user.set_operands([*([] if isinstance(user, kd.LoadOp) else [user.value]), new, *indices])
+            redirect(user, new, [*(user.indices[axis] for axis in order), *user.indices[len(order) :]])
         else:
             first = [b.constant(0)] * array_type(array).index_count
             strides = [b.stride(new, order.index(axis)) for axis in range(len(order))]

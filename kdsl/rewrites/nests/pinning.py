@@ -6,7 +6,7 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, OpResult, SSAValue, Use
 
-from kdsl.analysis.memory import roots_of
+from kdsl.analysis.memory import roots_of, uses_with_views
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.structure import (
@@ -59,18 +59,13 @@ def _is_never_aliased(result: OpResult) -> bool:
     seen, pending = {result}, list[SSAValue]([result])
     while pending:
         value = pending.pop()
-        if not (sources(value) or isinstance(value.owner, kd.AllocOp)) or not all(map(_is_a_move, _uses(value))):
+        if not (sources(value) or isinstance(value.owner, kd.AllocOp)) or not all(
+            map(_is_a_move, uses_with_views(value))
+        ):
             return False
         pending += [source for source in sources(value) if source not in seen]
         seen.update(sources(value))  # type: ignore[arg-type]
     return True
-
-
-def _uses(array: SSAValue) -> Iterator[Use[SSAValue]]:
-    for use in array.uses:
-        yield use
-        if isinstance(use.operation, kd.ViewOp | kd.StridedOp):
-            yield from _uses(use.operation.result)
 
 
 def _is_a_move(use: Use[SSAValue]) -> bool:
@@ -81,7 +76,7 @@ def _is_a_move(use: Use[SSAValue]) -> bool:
     if isinstance(array.owner, kd.ViewOp | kd.StridedOp) or (array.owner is op.parent and array not in targets):
         return False  # arrays that a loop swaps are better left so
     home = array.owner if isinstance(array.owner, Block) else array.owner.parent
-    others = [other.operation for other in _uses(array) if other is not use]
+    others = [other.operation for other in uses_with_views(array) if other is not use]
     if any(op is other or op in enclosing(other) for other in others):
         return False
     while op.parent is not None:
@@ -116,5 +111,5 @@ def _copy(b: Builder, source: SSAValue, target: SSAValue, at: Values) -> None:
         b.each(0, b.dim(target, len(at)), lambda index: _copy(b, source, target, [*at, index]))
         b.last.attributes[kd.INDEPENDENT] = UnitAttr()
         return
-    for part in [[0], [1]] if type.is_complex else [[]]:
+    for part in type.parts:
         b.store(b.load(source, [*at, *part]), target, [*at, *part])

@@ -157,6 +157,13 @@ def test_a_batch_packs_a_shared_operand_once():
     assert re.search(r"^    %packed = kd\.alloc", text, re.MULTILINE)
 
 
+@like_python(*((whole(5, 6, dtype=np.int64).T, k) for k in (1, 3)))
+def test_a_transposed_temporary_keeps_its_atomics(x, k):
+    t = x + k
+    kdsl.atomic_cas(t, (k, 2), x[k, 2] + 3, 70)
+    return t + x
+
+
 def _huge(*shape):
     return np.broadcast_to(1.0, shape)
 
