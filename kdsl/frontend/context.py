@@ -113,10 +113,13 @@ class Trace:
     def freeze(self, container: Value) -> None:
         self._fresh.pop(id(container), None)
 
+    def may_change(self, container: Value) -> bool:
+        return id(container) in self._fresh and self._fresh[id(container)][1] is self.path
+
     def require_changeable(self, container: Value) -> None:
         if id(container) not in self._fresh:
             raise CompileError(f"A kernel cannot change {describe(container)} that it did not just make. Use an array.")
-        if self._fresh[id(container)][1] is not self.path:
+        if not self.may_change(container):
             raise NeedsConstant(f"Changing {describe(container)} under run-time control is not possible. Use an array.")
 
     def check(self, condition: SSAValue, kind: type[BaseException], message: str, *values: SSAValue) -> None:

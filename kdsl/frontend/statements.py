@@ -148,6 +148,10 @@ class _Statements:
             self._frame.move_to(node)
             return t.written(operate_in_place, OPERATOR_NAMES[type(node.op)], current, operand)
 
+        def still_holds(record: Value, current: Value) -> bool:
+            """An array is updated in place, so a record that cannot have changed needs no assignment."""
+            return isinstance(current, Array) and not t.may_change(record)
+
         if isinstance(target, ast.Name):
             value = updated(evaluate(target))
             self._check_counter(node, node.op, target.id, value)
@@ -155,14 +159,14 @@ class _Statements:
         elif isinstance(target, ast.Attribute):
             owner = evaluate(target.value)
             value = updated(current := objects.get_attribute(t, owner, target.attr))
-            if not (isinstance(current, Array) and objects.is_plain_field(t, owner, target.attr)):
-                objects.set_attribute(t, owner, target.attr, value)  # else it holds that very array already
+            if not (still_holds(owner, current) and objects.is_plain_field(t, owner, target.attr)):
+                objects.set_attribute(t, owner, target.attr, value)
         else:
             container, key = evaluate(target.value), evaluate(target.slice)
             self._frame.move_to(target)
             value = updated(current := t.written(objects.get_item, container, key))
             is_view = isinstance(container, Array) and type(current) is Array and current.base is container.base
-            if not (is_view or (isinstance(current, Array) and type(container) in (list, dict))):
+            if not (is_view or (still_holds(container, current) and type(container) in (list, dict))):
                 objects.set_item(t, container, key, value)  # else the update in place was all
 
     def _check_counter(self, node: ast.stmt, operator: ast.operator, name: str, value: Value) -> None:

@@ -88,6 +88,18 @@ def test_arrays_in_records_are_updated_in_place(target):
     np.testing.assert_array_equal((ours[0].place, ours[1]["pull"]), (theirs[0].place, theirs[1]["pull"]))
 
 
+@like_python((whole(3),))
+def test_an_updated_array_is_put_back_after_the_operand_replaced_it(x):
+    held = [x]
+
+    def replaced():
+        held[0] = x * 0
+        return 1
+
+    held[0] += replaced()
+    return held[0]
+
+
 @pytest.mark.parametrize("record", [Point(whole(3)), make_dataclass("Fixed", ["x"], frozen=True)(whole(3))])
 def test_but_not_where_python_refuses_the_assignment(record):
     def shift(record):
