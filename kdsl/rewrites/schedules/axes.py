@@ -79,6 +79,13 @@ class Relations(tuple[Split | Fusion, ...]):
             yield split, weight
             axis = split.whole
 
+    def tile_size(self, axis: Axis) -> int:
+        """The product of the known lengths of the split loops that are fused in it. Tails do not shorten it."""
+        origin = self.origin(axis)
+        if isinstance(origin, Fusion):
+            return self.tile_size(origin.outer) * self.tile_size(origin.inner)
+        return (axis.length or 1) if origin else 1
+
     def history(self, axis: Axis) -> list[Split | Fusion]:
         origin = self.origin(axis)
         return [origin, *(each for used in _used(origin) for each in self.history(used))] if origin else []

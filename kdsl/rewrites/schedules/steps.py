@@ -1,5 +1,6 @@
 """The object that a schedule gets: each method checks one step, and takes it or raises ScheduleError."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -93,6 +94,8 @@ class Schedule:
                             f"`{axes[1].name}` must stand directly inside `{axes[0].name}`, and alone.",
                             positions_of((statement.ops or statement.loops)[-1].location),
                         )
+            if math.prod(map(plan.relations.tile_size, axes)) > _LARGEST_NUMBER:
+                raise ScheduleError("A fused loop runs through whole tiles, and these have over 2**30 iterations.")
             fusion = Fusion.of(*(self._unspoken(plan, axis) for axis in axes))
             self._take(plan.fused(fusion), *axes)
             self._succeed(axes, [fusion.whole])

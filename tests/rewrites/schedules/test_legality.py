@@ -143,6 +143,7 @@ def test_an_array_for_each_iteration(a, b):
         (lambda s: s.reorder(), "names of loops"),
         (lambda s: s.fuse("i", "k"), "directly inside"),
         (lambda s: s.fuse("j", "i"), "directly inside"),
+        (lambda s: s.fuse(*s.tile("i", "j", 2**30, 2**30)[2:]), "whole tiles"),
         (lambda s: s.bind("i", "warp.x"), "block.x, block.y"),
         (lambda s: (s.bind("i", "thread.x"), s.bind("j", "block.x")), "cannot stand inside"),
         (lambda s: (s.bind("i", "block.x"), s.bind("j", "block.x")), "cannot both be"),
