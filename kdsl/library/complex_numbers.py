@@ -84,6 +84,8 @@ def _divide_real(x: float, w: complex) -> complex:
 
 
 def _reciprocal(z: Complex) -> Complex:
+    if rarely(z == 0):
+        return type(z)(complex(math.inf, math.nan))
     if abs(z.real) >= abs(z.imag):
         ratio = z.imag / z.real
         denominator = z.real + z.imag * ratio
