@@ -13,7 +13,6 @@ an empty kdsl cache. Ratios above 1 mean that kdsl is faster. The exit status is
 import argparse
 import copy
 import importlib
-import os
 import pickle
 import statistics
 import subprocess
@@ -24,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 from programs import NAMES
+from workers import worker_environment
 
 
 class Failure(Exception):
@@ -84,11 +84,6 @@ def worker(engine, name, target, path):
     except Exception as error:
         answer = f"{type(error).__name__}: {error}"
     Path(path).write_bytes(pickle.dumps(answer))
-
-
-def worker_environment(folder):
-    env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    return env | {"KDSL_CACHE_DIR": f"{folder}/kdsl", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
 def measure_apart(engine, name, target):
