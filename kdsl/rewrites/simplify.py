@@ -175,7 +175,9 @@ class _Simplifier(_Pruner):
         if not self._loaded or not (written := written_in(op)):
             return
         place = (
-            self.get_all(op.operands[1:]) if isinstance(op, kd.StoreOp) and self._aliasing.is_plain(op.array) else ()
+            self.get_all(op.operands[1:])
+            if isinstance(op, kd.StoreOp) and isinstance(op.array.owner, Allocation)
+            else ()
         )
         self._loaded = {
             key: entry
