@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test test-clients test-all lint bench gpu
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/fractal.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto -rfEs
+	@echo "Tests that need PyTorch, JAX, Dask, CUTLASS or tvm-ffi are run by \`make test-all\`, which installs 6 GB."
+
+# In an environment of their own, so that the first stays light.
+test-clients:
+	$(MAKE) VENV=$(VENV)/clients $(VENV)/clients/.clients
+	$(VENV)/clients/bin/python -m pytest -q -n auto -rfEs tests/clients
+
+test-all: test test-clients
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
