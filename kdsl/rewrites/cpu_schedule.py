@@ -6,15 +6,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects import func
 from xdsl.ir import Block
 
-from kdsl.analysis.costs import (
-    LIBRARY_OPCODES,
-    Costs,
-    expected_trips,
-    hottest_loop,
-    inner_loops,
-    is_contiguous,
-    usual_ops,
-)
+from kdsl.analysis.costs import Costs, expected_trips, inner_loops
 from kdsl.analysis.dependences import Dependences
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.memory import Aliasing
@@ -23,20 +15,17 @@ from kdsl.analysis.prover import Prover
 from kdsl.analysis.widths import Widths, choose_widths
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
-from kdsl.dialects.opcodes import opcode_of
-from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, carried, defined_in, enclosing, inner_ops
+from kdsl.dialects.structure import AnyLoop, blocks_of, defined_in
 from kdsl.native.processor import Processor
 from kdsl.rewrites.collapse import lengthen, sole_inner_loop
 from kdsl.rewrites.floats import inline_math
-from kdsl.rewrites.jam import unroll_and_jam
+from kdsl.rewrites.jam import is_one_tile, plan_jams, unroll_and_jam
 from kdsl.rewrites.tasks import estimate_work, share_out
 from kdsl.rewrites.vectorise import vectorise
 from kdsl.rewrites.watching import Topic, remark, step
 
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0
-_MOST_JAMMED_OPS = 60
 _LEAST_VECTORS_IN_PART = 64
-_MOST_LANES_IN_TILE = 64
 
 
 @dataclass
@@ -62,12 +51,6 @@ def _outermost_parallel(block: Block) -> Iterator[kd.ParallelOp]:
                 yield from _outermost_parallel(inner)
 
 
-def _is_one_tile(loop: kd.ParallelOp) -> bool:
-    """Whether a schedule has made lanes of so few iterations that they are to be as they are: not cut, nor jammed."""
-    is_meant = kd.SCHEDULED in loop.attributes and kd.LANES in loop.attributes and kd.TASKS not in loop.attributes
-    return is_meant and 1 < expected_trips(loop) <= _MOST_LANES_IN_TILE
-
-
 class _Scheduler:
     def __init__(self, function: func.FuncOp, prover: Prover, processor: Processor) -> None:
         self._prover, self._processor = prover, processor
@@ -75,14 +58,14 @@ class _Scheduler:
 
     def schedule(self, loop: kd.ParallelOp) -> None:
         plan = self._plan(loop)
-        if _is_one_tile(loop) and loop in plan.vectors:
+        if is_one_tile(loop) and loop in plan.vectors:
             inline_math(loop)
             return vectorise(loop, plan.vectors[loop])
-        jams = dict(filter(None, (self._jam(vector, plan) for vector in list(plan.vectors))))
+        jams = plan_jams(plan.vectors, self._processor)
         grains = jams | {vector: widths.body for vector, widths in plan.vectors.items()}
         nest, inside = [loop], defined_in(loop)
         while nest[-1] not in grains and (inner := sole_inner_loop(nest[-1], self._aliasing)):
-            if not inside.isdisjoint((inner.lb, inner.ub)) or _is_one_tile(inner):
+            if not inside.isdisjoint((inner.lb, inner.ub)) or is_one_tile(inner):
                 break
             nest.append(inner)
         dependences = (Dependences(each, self._prover, self._aliasing) for each in nest)
@@ -108,7 +91,7 @@ class _Scheduler:
             remark(loop, "each iteration has arrays of its own, or may wait for another", topic=Topic.NO_LANES)
             return best
         widths = choose_widths(loop, lanes, self._processor)
-        if _is_one_tile(loop):
+        if is_one_tile(loop):
             body = 1 << (int(trips).bit_length() - 1)
             widths = Widths(body, min(widths.tail, body), widths.masked_tail)
         overhead = _TAIL_CYCLES + _REDUCTION_CYCLES * len(loop.iter_args)
@@ -122,44 +105,3 @@ class _Scheduler:
         return _Plan(
             cost, {loop: widths}, {each: self._costs.own(each, lanes, widths.body) / widths.body for each in nest}
         )
-
-    def _jam(self, vector: kd.ParallelOp, plan: _Plan) -> tuple[kd.ParallelOp, int] | None:
-        """Which loop to jam around `vector`, and how many times. The lanes give up registers for it."""
-        outer = next((op for op in enclosing(vector) if isinstance(op, AnyLoop)), None)
-        if (
-            not isinstance(outer, kd.ParallelOp)
-            or _is_one_tile(vector)
-            or not (factor := self._jam_factor(outer, vector))
-        ):
-            return None
-        widths = plan.vectors[vector]
-        plan.vectors[vector] = Widths(min(widths.body, 2 * widths.tail), widths.tail, widths.masked_tail)
-        return outer, factor
-
-    def _jam_factor(self, outer: kd.ParallelOp, vector: kd.ParallelOp) -> int | None:
-        """Jamming pays where the copies load the same vectors, or neighbours in the same cache lines."""
-        hottest, rows, lanes = hottest_loop(vector), Lanes(outer), Lanes(vector)
-        nest = [op for op in inner_ops(outer) if isinstance(op, AnyLoop)]
-        if (
-            outer.iter_args
-            or vector not in inner_loops(outer)
-            or not isinstance(hottest, Loop)
-            or any(map(rows.diverges, nest))
-        ):
-            return None
-        ops = list(inner_ops(outer))
-        if len(ops) > _MOST_JAMMED_OPS or any(
-            opcode_of(op) in LIBRARY_OPCODES or isinstance(op, kd.UpdateOp) for op in ops
-        ):
-            return None
-        loads = [
-            op
-            for op in usual_ops(hottest.body.block)
-            if isinstance(op, kd.LoadOp) and not lanes.is_uniform(*op.indices)
-        ]
-        if any(is_contiguous(op, rows) and not is_contiguous(op, lanes) for op in loads):
-            return 8
-        if carried(hottest) and any(rows.is_uniform(*op.indices) for op in loads):
-            spare = self._processor.vector_registers - 2 - 2 * len(loads)
-            return factor if (factor := min(6, spare // (2 * len(carried(hottest))))) > 1 else None
-        return None

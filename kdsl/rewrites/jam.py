@@ -3,12 +3,60 @@
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from kdsl.analysis.costs import LIBRARY_OPCODES, expected_trips, hottest_loop, inner_loops, is_contiguous, usual_ops
+from kdsl.analysis.lanes import Lanes
+from kdsl.analysis.widths import Widths
 from kdsl.dialects import kd, simd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import Loop, blocks_of, body_ops, replace, yielded
+from kdsl.dialects.opcodes import integer_of, opcode_of
+from kdsl.dialects.structure import AnyLoop, Loop, blocks_of, body_ops, carried, enclosing, inner_ops, replace, yielded
+from kdsl.native.processor import Processor
 from kdsl.rewrites.watching import remark
+
+_MOST_JAMMED_OPS = 60
+_MOST_LANES_IN_TILE = 64
+
+
+def is_one_tile(loop: kd.ParallelOp) -> bool:
+    """Whether a schedule has made lanes of so few iterations that they are to be as they are: not cut, nor jammed."""
+    is_meant = kd.SCHEDULED in loop.attributes and kd.LANES in loop.attributes and kd.TASKS not in loop.attributes
+    return is_meant and 1 < expected_trips(loop) <= _MOST_LANES_IN_TILE
+
+
+def plan_jams(vectors: dict[kd.ParallelOp, Widths], processor: Processor) -> dict[kd.ParallelOp, int]:
+    """Which loops to jam around those that become lanes, and how many times. `vectors` gives up registers for it."""
+    jams = {}
+    for vector, widths in vectors.items():
+        outer = next((op for op in enclosing(vector) if isinstance(op, AnyLoop)), None)
+        if not isinstance(outer, kd.ParallelOp) or is_one_tile(vector):
+            continue
+        if factor := _jam_factor(outer, vector, processor):
+            vectors[vector] = Widths(min(widths.body, 2 * widths.tail), widths.tail, widths.masked_tail)
+            jams[outer] = factor
+    return jams
+
+
+def _jam_factor(outer: kd.ParallelOp, vector: kd.ParallelOp, processor: Processor) -> int | None:
+    """Jamming pays where the copies load the same vectors, or neighbours in the same cache lines."""
+    hottest, rows, lanes = hottest_loop(vector), Lanes(outer), Lanes(vector)
+    nest = [op for op in inner_ops(outer) if isinstance(op, AnyLoop)]
+    if outer.iter_args or vector not in inner_loops(outer) or not isinstance(hottest, Loop):
+        return None
+    ops = list(inner_ops(outer))
+    if any(map(rows.diverges, nest)) or len(ops) > _MOST_JAMMED_OPS:
+        return None
+    if any(opcode_of(op) in LIBRARY_OPCODES or isinstance(op, kd.UpdateOp) for op in ops):
+        return None
+    loads = [
+        op for op in usual_ops(hottest.body.block) if isinstance(op, kd.LoadOp) and not lanes.is_uniform(*op.indices)
+    ]
+    if any(is_contiguous(op, rows) and not is_contiguous(op, lanes) for op in loads):
+        return 8
+    if carried(hottest) and any(rows.is_uniform(*op.indices) for op in loads):
+        spare = processor.vector_registers - 2 - 2 * len(loads)
+        return factor if (factor := min(6, spare // (2 * len(carried(hottest))))) > 1 else None
+    return None
 
 
 def unroll_and_jam(loop: kd.ParallelOp, factor: int) -> None:
