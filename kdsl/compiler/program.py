@@ -114,9 +114,10 @@ class TracedProgram:
             return self._caught_up(split, "split")
 
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
-        module = self.scheduled(Request(layouts, [tier]), processor_for(target, arch))
-        with self.rewriting.answerable():
-            return binary_of(self.finished(self.split(module, target)), target, arch)
+        with deep_recursion():
+            module = self.scheduled(Request(layouts, [tier]), processor_for(target, arch))
+            with self.rewriting.answerable():
+                return binary_of(self.finished(self.split(module, target)), target, arch)
 
     def _lowered(self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None]) -> ModuleOp:
         """`earlier`, of the level before, stays as it is."""

@@ -18,7 +18,7 @@ def definition_of(function: FunctionType) -> Definition:
     code, source = function.__code__, source_of(function)
     text = "".join(source.lines)
     try:
-        candidates = _definitions(text).get((code.co_name, code.co_firstlineno), [])
+        candidates = _definitions(text, code.co_name, code.co_firstlineno)
         is_original = candidates and (source.trusted or _compiles_to(text, code))
     except (SyntaxError, ValueError):
         is_original = False
@@ -64,14 +64,25 @@ def _holds(node: Definition, line: int, column: int) -> bool:
 
 def parse_source(text: str) -> ast.Module:
     """A tree whose nodes `position_of` takes."""
-    lines = text.split("\n")
+    tree = _parse(text)
+    _note_columns(tree, text)
+    return tree
+
+
+def _parse(text: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # importing the file has given them already
-        tree = ast.parse(text)
+        return ast.parse(text)
+
+
+_tree_of_file = functools.lru_cache(maxsize=64)(_parse)
+
+
+def _note_columns(tree: ast.AST, text: str) -> None:
+    lines = text.split("\n")
     for node in ast.walk(tree):
-        if isinstance(node, ast.stmt | ast.expr):
+        if isinstance(node, (ast.stmt, ast.expr)):
             line = lines[node.lineno - 1].encode()
             setattr(node, _CHARACTERS_BEFORE, len(line[: _anchor(node, line)].decode(errors="ignore")))
-    return tree
 
 
 def _anchor(node: ast.stmt | ast.expr, line: bytes) -> int:
@@ -84,16 +95,20 @@ def _anchor(node: ast.stmt | ast.expr, line: bytes) -> int:
     return node.col_offset
 
 
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    found: dict[tuple[str, int], list[Definition]] = {}
-    for node in ast.walk(parse_source(text)):
-        if isinstance(node, ast.FunctionDef):
-            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            found.setdefault((node.name, first), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
+@functools.lru_cache(maxsize=1024)
+def _definitions(text: str, name: str, line: int) -> list[Definition]:
+    """Those of this name that start on this line."""
+    found: list[Definition] = []
+    for statement in _tree_of_file(text).body:
+        for node in ast.walk(statement) if _first_line(statement) <= line <= (statement.end_lineno or line) else ():
+            if isinstance(node, Definition) and (getattr(node, "name", "<lambda>"), _first_line(node)) == (name, line):
+                _note_columns(node, text)
+                found.append(node)
     return found
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 def _compiles_to(text: str, code: CodeType) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from zipimport import zipimporter
 
 _IMPORTED_AT = time.time()
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Source(NamedTuple):
@@ -101,4 +102,5 @@ def _read(function: FunctionType) -> Source:
             lines = inspect.findsource(function)[0]
     # "<string>" is the name of `python -c`, but also of all that `exec` is given.
     unaltered = file == "<string>" or (is_module and type(names.get("__loader__")) in (SourceFileLoader, zipimporter))
-    return Source(lines, trusted=not unaltered and not changed_since_import(file))
+    is_own = is_module and file.startswith(_OWN_FOLDER)  # so it was not imported before kdsl
+    return Source(lines, trusted=(is_own or not unaltered) and not changed_since_import(file))
