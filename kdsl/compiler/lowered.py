@@ -13,6 +13,7 @@ from kdsl.codegen.cuda import emit_cuda
 from kdsl.codegen.cuda.signatures import DeviceFunction, signatures_of
 from kdsl.codegen.module import Emitted, emit_module
 from kdsl.compiler.depth import deep_recursion
+from kdsl.compiler.effects import Effects
 from kdsl.compiler.launches import Launch, no_memory, rehearse
 from kdsl.compiler.program import TracedProgram
 from kdsl.dialects.functions import kernel_of
@@ -142,6 +143,10 @@ class Lowered:
                 levels["split"] = self._program.split(levels["scheduled"], self._target)
             page = Page(explanation.notes.excerpts, explanation.by_line())
             return page.html(self._title, explanation.summary, levels, changes.all)
+
+    def effects(self) -> Effects:
+        """Which arrays a call writes, and the dtypes and shapes of what it returns."""
+        return Effects(self._function, self._program)
 
     def device_functions(self) -> list[DeviceFunction]:
         """Those of `ptx()` and `cuda()`, each with its block size and its parameters."""
