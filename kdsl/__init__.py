@@ -11,6 +11,7 @@ from kdsl.language.errors import CompileError, KernelWarning, RaceError, Rewrite
 from kdsl.language.loops import blocks, parallel, shared, threads
 from kdsl.language.marks import constant, primitive
 from kdsl.library.arrays.reductions import reduce
+from kdsl.runtime import neighbours as _neighbours
 from kdsl.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -45,3 +46,5 @@ __all__ = [
     "threads",
     "transform",
 ]
+
+_neighbours.introduce()

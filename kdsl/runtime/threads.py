@@ -64,7 +64,13 @@ def run_tasks_address() -> int:
 def _default_count() -> int:
     text = os.environ.get("KDSL_NUM_THREADS", "").strip()
     if not text:
-        return min(len(os.sched_getaffinity(0)), MAX_THREADS)
+        return min(len(os.sched_getaffinity(0)), _share_of_worker())
     if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
         raise ValueError(f"KDSL_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)
+
+
+def _share_of_worker() -> int:
+    """Dask, joblib and torchrun give each worker its share of the cores in OpenMP's variable, which may be a list."""
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(text) or MAX_THREADS, MAX_THREADS) if text.isdecimal() else MAX_THREADS

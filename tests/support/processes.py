@@ -8,11 +8,12 @@ import textwrap
 from pathlib import Path
 
 _SUPPORT = Path(__file__).parent
+_THREAD_COUNTS = ("KDSL_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 def run_python(source, **environment):
     """What it printed. It must exit with status 0 and no complaint."""
-    inherited = {name: value for name, value in os.environ.items() if name != "KDSL_NUM_THREADS"}
+    inherited = {name: value for name, value in os.environ.items() if name not in _THREAD_COUNTS}
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")  # kernels need their source
         script.write_text(textwrap.dedent(source))
