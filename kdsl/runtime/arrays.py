@@ -12,8 +12,9 @@ from kdsl.interface.dtypes import NAMES, dtype_named, is_supported
 from kdsl.interface.program import Layout
 from kdsl.interface.signature import MAX_EXTENT, ArraySpec
 from kdsl.runtime.dlpack import view_on_host
-from kdsl.runtime.libraries import is_cupy
+from kdsl.runtime.libraries import is_cupy, is_jax
 from kdsl.runtime.objects import ARRAY_WRITEABLE
+from kdsl.runtime.pytorch import exportable, is_torch
 
 SHORT_EXTENTS = range(2, 5)
 FEWEST_FOR_SHORT = 1024  # elements
@@ -59,20 +60,22 @@ def accept_array(name: str, value: Any) -> Array | None:
         return Array(name, value, spec, (1,) * value.ndim, (0,) * value.ndim, None, read_only=False, host=None)
     if not hasattr(type(value), "__dlpack__"):
         return None
-    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch exports such a tensor with the wrong sign
-        raise TypeError(f"{name} is negated lazily: pass its .resolve_neg()")
+    if is_jax(value) and not hasattr(value, "__dlpack_device__"):
+        raise TypeError(f"{name} is being traced by JAX, and has no memory: call the kernel through jax.pure_callback")
     try:
-        if is_cupy(value) or value.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
+        plain = exportable(value) if is_torch(value) else value
+        if is_cupy(plain) or plain.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
             from kdsl.runtime import gpu
 
-            view: Any = gpu.describe(value)
+            view: Any = gpu.describe(plain)
         else:
-            view = view_on_host(value)
+            view = view_on_host(plain)
     except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(f"{name} cannot be viewed through DLPack: {error}") from error
     if isinstance(view, np.ndarray):
         return _on_host(name, value, view)
-    array = Array(name, value, _spec(name, view), view.shape, view.strides, view.address, view.read_only, host=None)
+    read_only = view.read_only or is_jax(value)  # a capsule from before DLPack 1.0 cannot say so
+    array = Array(name, value, _spec(name, view), view.shape, view.strides, view.address, read_only, host=None)
     if not array.aligned:
         raise ValueError(f"{name} is on a GPU and not aligned to its element size: pass a copy")
     return array

@@ -1,6 +1,6 @@
 """Array results that the native entry leaves to Python: where the kernel saw copies, or arrays that are not NumPy's.
 
-Both classes are called as `Row.convert_step` describes.
+The classes are called as `Row.convert_step` describes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kdsl.interface.abi import Block, PackedArray
 from kdsl.interface.signature import NEW_ARRAY, ArrayResult
+from kdsl.runtime import pytorch
 from kdsl.runtime.arrays import Array
 from kdsl.runtime.dlpack import ArrayView
 from kdsl.runtime.gpu import Session
@@ -30,6 +31,22 @@ def _read_result(spec: ArrayResult, address: int) -> tuple[PackedArray, Placemen
     axes = (c_int64 * (4 * spec.ndim)).from_address(address + PackedArray.axes.offset)[1::2]
     strides = tuple(step * itemsize for step in axes[spec.ndim :])
     return packed, Placement(packed.data, tuple(axes[: spec.ndim]), strides, itemsize)
+
+
+@dataclass(frozen=True)
+class TensorConverter:
+    """For native calls on the CPU with tensors among their arrays."""
+
+    specs: Sequence[ArrayResult]
+
+    def __call__(self, number: int, address: int, made: Any, base: Any) -> Any:
+        if made is not None:
+            return pytorch.tensor_over(made)
+        spec = self.specs[number]
+        _, placement = _read_result(spec, address)
+        if isinstance(base, np.ndarray):
+            return view_of(base, placement, spec.dtype, read_only=spec.read_only or not base.flags.writeable)
+        return pytorch.view(base, placement, spec.dtype)
 
 
 @dataclass(frozen=True)
@@ -71,23 +88,27 @@ class Converter:
         if like and like.on_device:
             return from_device(like.given, DeviceConverter.like(self.specs, like.given)(number, address, made, base))
         if packed.origin >= 0:
-            made = self._view(packed.origin // 2, placement, spec)
-        elif self.session:
+            return self._view(packed.origin // 2, placement, spec)
+        if self.session:
             made = self._download(self.session, packed, placement, spec)
         return from_host(like and like.given, made)
 
-    def _view(self, position: int, placement: Placement, spec: ArrayResult) -> NDArray[Any]:
+    def _view(self, position: int, placement: Placement, spec: ArrayResult) -> Any:
         original, seen = self.originals[position], self.seen[position]
-        assert original.host is not None
-        copy = Placement(seen.address or 0, seen.shape, seen.strides, original.host.itemsize)
-        if moved := translate(placement, copy, Placement.of(original.host)):
-            base = original.given if isinstance(original.given, np.ndarray) else original.host
-            return view_of(base, moved, spec.dtype, read_only=spec.read_only or original.read_only)
+        given, host = original.given, original.host
+        assert host is not None
+        copy = Placement(seen.address or 0, seen.shape, seen.strides, host.itemsize)
+        if moved := translate(placement, copy, Placement.of(host)):
+            if pytorch.is_torch(given):
+                return pytorch.view(given, moved, spec.dtype)
+            base = given if isinstance(given, np.ndarray) else host
+            return from_host(given, view_of(base, moved, spec.dtype, read_only=spec.read_only or original.read_only))
         # Only the copy's layout allowed a view. NumPy would have copied too.
         if self.session is None:
-            return view_of(original.host, placement, spec.dtype, read_only=True).copy()
+            return from_host(given, view_of(host, placement, spec.dtype, read_only=True).copy())
         block = span([placement])
-        return within(self.session.download(block.start, (len(block),), _BYTE), block, placement, spec.dtype).copy()
+        image = self.session.download(block.start, (len(block),), _BYTE)
+        return from_host(given, within(image, block, placement, spec.dtype).copy())
 
     def _download(self, session: Session, packed: PackedArray, placement: Placement, spec: ArrayResult) -> NDArray[Any]:
         if not all(placement.shape):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kdsl.interface.program import Layout, Program, Target, Tracer, holds
 from kdsl.interface.signature import Signature, array_results
-from kdsl.runtime import gpu
+from kdsl.runtime import gpu, pytorch
 from kdsl.runtime.arguments import Leaf, Scalar, accept_captured, flatten
 from kdsl.runtime.arrays import Array, layouts_of
 from kdsl.runtime.conversion import Converter
@@ -111,6 +111,7 @@ class Dispatcher:
                 version = call.trace.version(call.target, session.arch if session else None, call.layouts)
                 if _can_be_native(call):
                     self._add_row(call, version, len(args), tuple(kwargs), session.index if session else None)
+                _note_writes(call)
                 return _run(call, version, session)
         finally:
             _copy_back(call)
@@ -142,7 +143,8 @@ class Dispatcher:
         self, call: _Call, version: Version, positional_count: int, keywords: tuple[str, ...], device: int | None
     ) -> None:
         types = [(type(leaf.given), type(getattr(leaf.given, "dtype", None))) for leaf in call.leaves]
-        key: Any = (version, positional_count, keywords, device, *types)
+        gradients = [pytorch.is_torch(leaf.given) and leaf.given.requires_grad for leaf in call.leaves]
+        key: Any = (version, positional_count, keywords, device, *types, *gradients)
         if key not in call.trace.rows:
             route = None if device is None else Route([array.given for array in call.arrays.values()], version.binaries)
             signature = call.trace.signature
@@ -186,8 +188,18 @@ def _overlaps(arrays: Mapping[int, Array], written: set[int]) -> bool:
 def _can_be_native(call: _Call) -> bool:
     arrays = call.arrays.values()
     if call.target == "cpu":
-        return not call.copied and all(isinstance(array.given, np.ndarray) for array in arrays)
+        return not call.copied and all(_is_read_natively(array.given) for array in arrays)
     return call.like is not None and all(array.on_device and library_of(array.given) for array in arrays)
+
+
+def _is_read_natively(array: object) -> bool:
+    return isinstance(array, np.ndarray) or bool((library := library_of(array)) and library.reader)
+
+
+def _note_writes(call: _Call) -> None:
+    for position in call.trace.written:
+        if pytorch.is_torch(given := call.leaves[position].given):
+            pytorch.write_noter()(given)
 
 
 def _session(call: _Call) -> AbstractContextManager[gpu.Session | None]:

@@ -12,6 +12,7 @@ from kdsl.interface.abi import DLPACK_BFLOAT, DLPACK_TYPE_CODES, DeviceType, DLT
 from kdsl.interface.dtypes import NAMES, dtype_named, is_bfloat16
 
 _READ_ONLY_FLAG = 1
+_PINNED = 3  # the device type of host memory that CUDA has locked
 _NAMES = {(DLPACK_BFLOAT, 16): "bfloat16"} | {
     (DLPACK_TYPE_CODES[np.dtype(name).kind], 8 * np.dtype(name).itemsize): name for name in NAMES if name != "bfloat16"
 }
@@ -63,6 +64,19 @@ class _HostMemory:
         }
 
 
+class Bfloat16Export:
+    """Gives a bfloat16 array to another library. NumPy exports only its own dtypes, so the capsule is relabelled."""
+
+    def __init__(self, array: Any) -> None:
+        self._bits = array.view(np.uint16)
+        self.__dlpack_device__ = self._bits.__dlpack_device__
+
+    def __dlpack__(self, **options: Any) -> object:
+        capsule = self._bits.__dlpack__(**options)
+        _tensor_in(capsule)[0].type_code = DLPACK_BFLOAT
+        return capsule
+
+
 def type_code(dtype: np.dtype[Any]) -> int:
     return DLPACK_BFLOAT if is_bfloat16(dtype) else DLPACK_TYPE_CODES[dtype.kind]
 
@@ -88,7 +102,7 @@ def view_on_host(array: Any) -> np.ndarray[Any, Any]:
     try:
         return np.from_dlpack(array)
     except (BufferError, RuntimeError):
-        if array.__dlpack_device__()[0] != DeviceType.CPU:
+        if array.__dlpack_device__()[0] not in (DeviceType.CPU, _PINNED):
             raise
     view = read_capsule(export(array, None))
     read_only = view.read_only or not _is_versioned(view.owner)  # as NumPy has it
@@ -102,18 +116,22 @@ def ndarray_over(view: ArrayView) -> np.ndarray[Any, Any]:
 
 def read_capsule(capsule: object) -> ArrayView:
     """The capsule is left unconsumed, so that its own destructor releases the tensor when the view goes."""
-    if _is_versioned(capsule):
-        versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
-        if versioned.major != 1:
-            raise BufferError(f"kdsl reads DLPack 1, and this array gave version {versioned.major}.{versioned.minor}")
-        tensor, read_only = versioned.tensor, bool(versioned.flags & _READ_ONLY_FLAG)
-    else:
-        tensor, read_only = DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), False
+    tensor, read_only = _tensor_in(capsule)
     dtype = _dtype(tensor)
     shape = _integers(tensor.shape, tensor.ndim)
     steps = _integers(tensor.strides, tensor.ndim) if tensor.strides else _row_major_steps(shape)
     strides = tuple(step * dtype.itemsize for step in steps)
     return ArrayView(dtype, shape, strides, (tensor.data or 0) + tensor.byte_offset, read_only, owner=capsule)
+
+
+def _tensor_in(capsule: object) -> tuple[DLTensor, bool]:
+    """And whether it is marked as read-only."""
+    if not _is_versioned(capsule):
+        return DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), False
+    versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if versioned.major != 1:
+        raise BufferError(f"kdsl reads DLPack 1, and this array gave version {versioned.major}.{versioned.minor}")
+    return versioned.tensor, bool(versioned.flags & _READ_ONLY_FLAG)
 
 
 def _is_versioned(capsule: object) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,9 +13,10 @@ from kdsl.interface.abi import DeviceType, DLTensor, Tag, packed_array_length
 from kdsl.interface.dtypes import NAMES, is_half
 from kdsl.interface.program import ABSENT, Read
 from kdsl.interface.signature import Argument, ArrayResult, Constant, Record, ScalarSpec, Signature, Spec, array_results
+from kdsl.runtime import pytorch
 from kdsl.runtime.arguments import Leaf, Scalar
 from kdsl.runtime.arrays import Array, address_alignment, short_extent
-from kdsl.runtime.conversion import DeviceConverter
+from kdsl.runtime.conversion import DeviceConverter, TensorConverter
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.entry import new_entry
 from kdsl.runtime.gpu.libraries import Library, library_of
@@ -51,7 +52,7 @@ def call_row(
     leaves: Sequence[Leaf],
     route: Route | None,
 ) -> TableRow:
-    """A row for calls like this one, as the user makes them. Its arrays are aligned ndarrays, or those of `route`."""
+    """A row for calls like this one, as the user makes them. Its arrays are aligned, on the host or on `route`."""
     writer = _RowWriter(version, route)
     passed = [Source(Fetch.ARGUMENT, index) for index in range(positional_count + len(keywords))]
     origins = parameters.bind(*passed[:positional_count], **dict(zip(keywords, passed[positional_count:], strict=True)))
@@ -69,11 +70,19 @@ def call_row(
         writer.expect_leaf(writer.fixed(captured.given), captured, captured.given)
     for read in reads:
         writer.expect_read(read)
-    if route is None:
-        return writer.finish(positional_count, keywords, handle_step=-1, convert_step=-1)
-    if route.is_mixed:
+    if route and route.is_mixed:
         writer.expect_true(writer.fixed(route), Route, Route.has_one_stream)
-    convert = DeviceConverter(list(array_results(version.program.result)), route.library, route.device)
+    specs = list(array_results(version.program.result))
+    tensors = {position: leaf.given for position, leaf in enumerate(leaves) if pytorch.is_torch(leaf.given)}
+    if tensors:
+        writer.finish_tensors(tensors)
+    if route is None:
+        convert_step = writer.add(writer.fixed(TensorConverter(specs)), Check.ANYTHING) if tensors and specs else -1
+        passed_leaves = leaves[: len(leaves) - len(version.program.captured)]
+        like = next((leaf.given for leaf in passed_leaves if isinstance(leaf, Array)), None)
+        fields = {"convert_step": convert_step, "converts_all": pytorch.is_torch(like)}
+        return writer.finish(positional_count, keywords, handle_step=-1, **fields)
+    convert = DeviceConverter(specs, route.library, route.device)
     handle_step, convert_step = (writer.add(writer.fixed(it), Check.ANYTHING) for it in (route.handle_of_tier, convert))
     return writer.finish(positional_count, keywords, handle_step=handle_step, convert_step=convert_step)
 
@@ -218,9 +227,20 @@ class _RowWriter:
             offset=self._tensor_bytes,
         )
         self._tensor_bytes += ctypes.sizeof(DLTensor) + 16 * ndim
-        for objection in library.objections(dtype) if library else ():
-            asked = Source(Fetch.CALL, self._keep(objection), parent=self.step_of_position[position])
-            self.add(asked, Check.IDENTICAL, expected=id(False))
+
+    def finish_tensors(self, examples: Mapping[int, Any]) -> None:
+        """After all other tests, so that autograd hears of a write only from the row that runs."""
+
+        def ask(position: int, function: Callable[[Any], object], answer: object) -> None:
+            asked = Source(Fetch.CALL, self._keep(function), parent=self.step_of_position[position])
+            self.add(asked, Check.IDENTICAL, expected=id(answer))
+
+        self.expect_read(pytorch.outside_forward_mode())
+        for position, example in examples.items():
+            for objection in pytorch.objections(example):
+                ask(position, objection, False)
+        for position in examples.keys() & self._version.program.written:
+            ask(position, pytorch.write_noter(), None)
 
     def _reading(self, library: Library | None, dtype: np.dtype[Any]) -> tuple[Check, dict[str, int]]:
         """The quickest way to read an array, and the fields of a step that it needs."""

@@ -39,7 +39,7 @@ class Check(IntEnum):
     ARRAY = 5
     DESCRIBED = 6  # an array on a GPU, for which `predicate` is `Library.describe`, and `expected` the dtype
     CUPY = 7  # the same, but `predicate` points to `CupyOffsets`
-    EXCHANGED = 8  # an array on a GPU, for which `predicate` is `Library.reader`
+    EXCHANGED = 8  # a tensor, on a GPU or the host, for which `predicate` is `Library.reader`
     INTEGER = 9  # a Python bool or int, which may be the address of a DLTensor
     NUMBER = 10  # a Python float or a NumPy scalar
     HALF = 11  # a float16 or bfloat16 scalar

@@ -106,6 +106,7 @@ def _match_layout(f: Function, step: Struct, tensor: Struct) -> None:
     is_short = (last.value >= SHORT_EXTENTS.start) & (last.value < SHORT_EXTENTS.stop)
     counts = is_short & (ndim > 1) & (size.value >= FEWEST_FOR_SHORT)
     f.return_if(counts.choose(last.value, 0) != step.short_extent, False)
+    f.return_if((tensor.data == 0) & (size.value != 0), False)  # a tensor without memory
     with f.if_((size.value == 0) & (step.check != Check.ARRAY)):  # as in `gpu.describe`
         tensor.data = 0
 

@@ -176,9 +176,6 @@ def test_dlpack_arrays_are_viewed_and_returned_as_they_came(target):
     assert list(out.array) == [10, 6, 2]
     with pytest.raises(TypeError, match=r"'source'.*DLPack"):
         kernel(Foreign(source.astype(">f8")), out)
-    out.is_neg = lambda: True
-    with pytest.raises(TypeError, match=r"'out'.*resolve_neg"):
-        kernel(source, out)
 
 
 def test_bfloat16_through_dlpack():

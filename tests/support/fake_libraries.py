@@ -92,7 +92,8 @@ class DLPackArray:
 
 
 class TorchTensor(DLPackArray):
-    is_cuda, requires_grad, negated = True, False, False
+    is_cuda, requires_grad, negated, version = True, False, False, 0
+    is_meta, is_nested, layout, __torch_dispatch__ = False, False, "strided", None
     shape = property(lambda self: self.elements.shape)
     dtype = property(lambda self: f"torch.{self.elements.dtype}")
 
@@ -101,6 +102,15 @@ class TorchTensor(DLPackArray):
 
     def is_conj(self):
         return False
+
+    def is_complex(self):
+        return self.elements.dtype.kind == "c"
+
+    def untyped_storage(self):
+        return self
+
+    def increment_version(self):
+        self.version += 1
 
     def get_device(self):
         return self.device
@@ -152,6 +162,8 @@ def fake_torch(gpu):
 
     module = ModuleType("torch")
     vars(module).update({name: f"torch.{name}" for name in NAMES}, Tensor=TorchTensor, empty=empty, _C=None)
+    module.strided, module.is_grad_enabled = "strided", lambda: True
+    module.autograd = SimpleNamespace(graph=TorchTensor, forward_ad=SimpleNamespace(_current_level=-1))
     module.device = lambda kind, index: index
     module.cuda = SimpleNamespace(
         device=on_device,

@@ -6,7 +6,8 @@ from typing import Any
 
 from kdsl.interface.abi import DeviceType
 from kdsl.runtime.dlpack import ArrayView, export, read_capsule
-from kdsl.runtime.libraries import is_cupy, is_torch
+from kdsl.runtime.libraries import is_cupy
+from kdsl.runtime.pytorch import exportable, is_torch
 
 _CUDA_MANAGED = 13
 _NO_ORDERING = -1  # as the `stream` of `__dlpack__`
@@ -33,12 +34,8 @@ def _describe(array: Any, stream: int | None) -> ArrayView:
     if is_cupy(array):
         # DLPack would round strides to whole elements, and hide a misaligned view.
         return ArrayView(array.dtype, array.shape, array.strides, array.data.ptr, read_only=False, owner=array)
-    if getattr(array, "requires_grad", False):
-        raise TypeError("kernels do not record gradients, and this tensor requires grad: pass tensor.detach()")
     index = device_index(array)
     if not is_torch(array):
         return read_capsule(export(array, stream))
-    if array.is_neg():
-        raise TypeError("this tensor is negated lazily, so its memory has the wrong sign: pass tensor.resolve_neg()")
     with sys.modules["torch"].cuda.device(index):  # PyTorch exports only from its current device
-        return read_capsule(export(array, _NO_ORDERING))
+        return read_capsule(export(exportable(array), _NO_ORDERING))

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kdsl.interface.dtypes import NAMES, dtype_named
+from kdsl.runtime import pytorch
 from kdsl.runtime.dlpack import tensor_reader
 from kdsl.runtime.gpu.driver import STREAM_LEGACY, unavailable
 from kdsl.runtime.gpu.probing import cupy_offsets
-from kdsl.runtime.libraries import is_cupy, is_torch
+from kdsl.runtime.libraries import is_cupy
 from kdsl.runtime.objects import CupyOffsets
 from kdsl.runtime.placement import Placement
+from kdsl.runtime.pytorch import is_torch
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -40,8 +42,6 @@ class Library:
     """A quicker way, or null: DLPack's `dltensor_from_py_object_no_sync`."""
     offsets: CupyOffsets | None
     """Another."""
-    objections: Callable[[np.dtype[Any]], tuple[Callable[[Any], bool], ...]]
-    """For a dtype, the tests that give False for an array whose memory holds all that it means."""
     current_stream: Callable[[int], Any]
     maker: Callable[[int, np.dtype[Any]], Callable[[tuple[int, ...]], Any]]
     """From a device, which must be current, and a dtype: what makes an uninitialised array of a shape."""
@@ -78,7 +78,6 @@ def _cupy(cupy: ModuleType) -> Library:
         describe=attrgetter("data.ptr", "data.device_id", "shape", "strides", "dtype"),
         reader=0,
         offsets=cupy_offsets(cupy),
-        objections=lambda dtype: (),
         current_stream=cupy.cuda.get_current_stream,
         maker=lambda device, dtype: functools.partial(cupy.ndarray, dtype=dtype),
         locate=attrgetter("data.ptr"),
@@ -101,9 +100,6 @@ def _torch(torch: ModuleType) -> Library:
             dtype,
         )
 
-    def objections(dtype: np.dtype[Any]) -> tuple[Callable[[Any], bool], ...]:
-        return attrgetter("requires_grad"), torch.Tensor.is_neg, *[torch.Tensor.is_conj] * (dtype.kind == "c")
-
     def maker(device: int, dtype: np.dtype[Any]) -> Callable[[tuple[int, ...]], Any]:
         return functools.partial(torch.empty, dtype=getattr(torch, dtype.name), device=torch.device("cuda", device))
 
@@ -114,7 +110,6 @@ def _torch(torch: ModuleType) -> Library:
         describe=describe,
         reader=tensor_reader(torch.Tensor),
         offsets=None,
-        objections=objections,
         # The private one is what PyTorch's own generated code calls, and makes no Stream object.
         current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", current_stream),
         maker=maker,
@@ -127,7 +122,7 @@ def _torch(torch: ModuleType) -> Library:
 def view_on_device(owner: Any, placement: Placement, dtype: np.dtype[Any]) -> Any:
     """An array in the memory of another, which it keeps alive: a tensor for a tensor, and otherwise CuPy's."""
     if is_torch(owner):
-        return _torch_view(owner, placement, dtype)
+        return pytorch.view(owner, placement, dtype)
     cupy = sys.modules["cupy"]
     if is_cupy(owner):
         memory = owner.data.mem
@@ -136,16 +131,3 @@ def view_on_device(owner: Any, placement: Placement, dtype: np.dtype[Any]) -> An
         memory = cupy.cuda.UnownedMemory(placement.start, size, owner, device)
     offset = placement.first - memory.ptr if all(placement.shape) else 0
     return cupy.ndarray(placement.shape, dtype, cupy.cuda.MemoryPointer(memory, offset), placement.strides)
-
-
-def _torch_view(owner: Any, placement: Placement, dtype: np.dtype[Any]) -> Any:
-    storage, kind = owner.untyped_storage(), getattr(sys.modules["torch"], dtype.name)
-    if not all(placement.shape):
-        return owner.new_empty(placement.shape, dtype=kind)
-    offset, misfit = divmod(placement.start - storage.data_ptr(), dtype.itemsize)
-    if misfit:
-        raise ValueError(f"PyTorch has no {dtype} view that starts {misfit} bytes into an element: return a copy")
-    steps = [abs(stride) // dtype.itemsize for stride in placement.strides]
-    view = owner.new_empty(0, dtype=kind).set_(storage, offset, placement.shape, steps)
-    backward = [axis for axis, stride in enumerate(placement.strides) if stride < 0 and placement.shape[axis] > 1]
-    return view.flip(backward) if backward else view

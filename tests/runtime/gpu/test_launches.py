@@ -255,6 +255,17 @@ def test_a_row_never_loses_a_gradient_or_a_sign(gpu, flag, way_out):
         kernel(x)
 
 
+def test_autograd_hears_of_each_write(gpu):
+    @kdsl.kernel
+    def copy(x, out):
+        out[:] = x
+
+    x, out = (TorchTensor(gpu, gpu.array(np.ones(9))) for _ in range(2))
+    for count in (1, 2):
+        copy(x, out)
+        assert (x.version, out.version) == (0, count)
+
+
 def test_another_library_gets_its_own_kind_back(gpu):
     x = DLPackArray(gpu, gpu.array(np.arange(4.0)))
     tail, new, _, even, *_ = kdsl.kernel(parts)(x)
