@@ -18,6 +18,8 @@ from kdsl.compiler.launches import Launch, no_memory, rehearse
 from kdsl.compiler.program import TracedProgram
 from kdsl.dialects.functions import kernel_of
 from kdsl.dialects.text import print_ir, print_lines
+from kdsl.export.interface import interface_of
+from kdsl.export.library import write_library
 from kdsl.inspection.changes import Changes
 from kdsl.inspection.excerpts import Excerpts
 from kdsl.inspection.explanation import Explanation
@@ -30,6 +32,7 @@ from kdsl.native.machine import cpu_machine, gpu_machine
 from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.watching import watched_by
 from kdsl.runtime.dispatch import Specialisation
+from kdsl.runtime.errors import OwnFramesHidden
 
 
 class Lowered:
@@ -106,6 +109,22 @@ class Lowered:
             return self._page
         Path(path).write_text(self._page, encoding="utf-8")
         return None
+
+    def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> None:
+        """Write a shared library (`.so`) or an object file (`.o`) that needs no Python, and its C header beside it.
+
+        `name` replaces the kernel's own in the names of the functions.
+        """
+        if self._target == "sim":
+            raise ValueError('The simulator cannot be exported. Use `lower(..., target="cuda")` or "cpu".')
+
+        def split(request: Request, processor: Processor | Gpu) -> ModuleOp:
+            scheduled = self._program.scheduled(request, processor)
+            return self._program.finished(self._program.split(scheduled, self._target))
+
+        with OwnFramesHidden(), deep_recursion():
+            interface = interface_of(self._function, name, self._program.signature, self._program.loops, self._call)
+            write_library(Path(path), interface, self._call.layouts, split, self._host, self._device)
 
     def _repr_html_(self) -> str:
         return framed(self._page)

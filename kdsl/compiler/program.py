@@ -42,7 +42,7 @@ class TracedProgram:
 
     def __init__(self, function: FunctionType, options: Options, signature: Signature, edits: Edits) -> None:
         self._edits, self._schedule = edits, options.schedule
-        self._given = function, options, signature
+        self._given, self.signature = (function, options, signature), signature
         with deep_recursion(), edits.running():
             self.rewriting = rewriting = Rewriting(options.rewrites)
             traced = trace_kernel(

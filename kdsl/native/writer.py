@@ -26,9 +26,10 @@ type Body = Callable[..., None]
 _BYTE = ir.IntType(8)
 
 
-def write_module(exports: Mapping[str, Body]) -> str:
-    """LLVM IR that defines these functions, and all the bodies that they call."""
+def write_module(exports: Mapping[str, Body], triple: str | None = None) -> str:
+    """LLVM IR that defines these functions, and all the bodies that they call. By default it is for this machine."""
     module = ir.Module()
+    module.triple = triple or host_machine().triple
     for name, body in exports.items():
         _define(module, name, body)
     return str(module)
@@ -127,9 +128,9 @@ class Function:
 
     def pause(self) -> None:
         """Tell the processor that this is a spin loop."""
-        if host_machine().triple.startswith("x86_64"):
+        if self._module.triple.startswith("x86_64"):
             self.builder.call(self._declare("llvm.x86.sse2.pause", ir.FunctionType(ir.VoidType(), [])), [])
-        elif host_machine().triple.startswith("aarch64"):
+        elif self._module.triple.startswith("aarch64"):
             hint = self._declare("llvm.aarch64.hint", ir.FunctionType(ir.VoidType(), [ir.IntType(32)]))
             self.builder.call(hint, [ir.IntType(32)(1)])  # `yield`
 

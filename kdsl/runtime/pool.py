@@ -74,8 +74,8 @@ class Pool(ctypes.Structure):
     )
 
 
-def pool_source() -> str:
-    return write_module({abi.RUN_TASKS: _run_tasks})
+def pool_source(triple: str | None = None) -> str:
+    return write_module({abi.RUN_TASKS: _run_tasks}, triple)
 
 
 def _pool(f: Function) -> Struct:
@@ -98,6 +98,8 @@ def _report(f: Function, status: Word) -> None:
     """The first status stays: those that follow may only say that a thread was told to stop."""
     with f.if_(status != Status.OK):
         _team(f).cell("status").replace(Status.OK, status, "monotonic")
+        tick = f.extern(abi.TICK).cell()  # brings the others out of their long loops, also where no watchdog runs
+        tick.store(tick.load("monotonic") + 1, "release")
 
 
 def _run_tasks(f: Function, task: Word, closure: Word, count: Word, work: Word) -> None:

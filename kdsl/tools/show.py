@@ -1,22 +1,25 @@
-"""`kdsl show`: from a file's name and the words of a command line to a lowered kernel."""
+"""`kdsl show` and `kdsl export`: from a file's name and the words of a command line to a lowered kernel."""
 
 import contextlib
 import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kdsl.interface.dtypes import NAMES, dtype_named
 from kdsl.interface.program import Target
 from kdsl.kernel import Kernel, kernel
+
+if TYPE_CHECKING:
+    from kdsl.compiler.lowered import Lowered
 
 _METHODS = ("explain", "llvm", "asm", "ptx", "cuda", "html")
 OUTPUTS = ("traced", "loops", "scheduled", "split", *_METHODS)
@@ -37,6 +40,13 @@ class BadInput(Exception):
 
 
 def show(where: str, words: Sequence[str], output: str, target: Target | None, arch: str | None) -> str:
+    with lowering(where, words, target or ("cuda" if output in ("ptx", "cuda") else None), arch) as lowered:
+        return str(getattr(lowered, output)() if output in _METHODS else lowered.ir(output))
+
+
+@contextlib.contextmanager
+def lowering(where: str, words: Sequence[str], target: Target | None, arch: str | None) -> Iterator["Lowered"]:
+    """What the kernel refuses, also inside the `with`, is BadInput."""
     file, name = (where, "") if ":" not in where or Path(where).is_file() else where.rsplit(":", 1)
     module = _imported(Path(file))
     chosen, args, kwargs = _kernel_in(module, name, file), [], {}
@@ -45,11 +55,10 @@ def show(where: str, words: Sequence[str], output: str, target: Target | None, a
             kwargs[keyword[1]] = _argument(keyword[2], module)
         else:
             args.append(_argument(word, module))
-    if output in ("ptx", "cuda") or (arch or "").startswith("sm_"):
+    if (arch or "").startswith("sm_"):
         target = target or "cuda"
     try:
-        lowered = chosen.lower(*args, target=target, arch=arch, **kwargs)
-        return str(getattr(lowered, output)() if output in _METHODS else lowered.ir(output))
+        yield chosen.lower(*args, target=target, arch=arch, **kwargs)
     except (TypeError, ValueError, OverflowError) as error:
         raise BadInput(error) from error
 

@@ -206,6 +206,9 @@ class FakeCuda:
         self._cuCtxGetCurrent(context)
         self.thread.contexts.pop()
 
+    def _cuCtxSynchronize(self):
+        self.drain_all()
+
     def _cuThreadExchangeStreamCaptureMode(self, address):
         mode = c_int.from_address(address)
         mode.value, self.thread.capture_mode = self.thread.capture_mode, mode.value

@@ -57,6 +57,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuCtxGetDevice": (c_void_p,),
     "cuCtxPopCurrent_v2": (c_void_p,),
     "cuCtxPushCurrent_v2": (c_void_p,),
+    "cuCtxSynchronize": (),
     "cuDeviceGet": (c_void_p, c_int),
     "cuDeviceGetAttribute": (c_void_p, c_int, c_int),
     "cuDeviceGetCount": (c_void_p,),
