@@ -167,11 +167,20 @@ def described(error):
 
 def attempt(name, size, engines):
     try:
-        return checked_calls(name, size, engines)
+        prepared = checked_calls(name, size, engines)
+        release_memory()
+        return prepared
     except Exception as error:
         return 0, dict.fromkeys(engines, f"no reference: {described(error)}")
-    finally:
+
+
+def outcome_of(call):
+    try:
+        seconds = seconds_of(call)
         release_memory()
+        return seconds
+    except Exception as error:
+        return described(error)
 
 
 def work(sizes, engines, all_compiled, turn):
@@ -183,8 +192,7 @@ def work(sizes, engines, all_compiled, turn):
     results = {}
     with turn:
         for name, (traffic, calls) in prepared.items():
-            results[name] = traffic, {key: seconds_of(call) if callable(call) else call for key, call in calls.items()}
-            release_memory()
+            results[name] = traffic, {key: outcome_of(call) if callable(call) else call for key, call in calls.items()}
     return results
 
 
