@@ -52,6 +52,14 @@ def _step(opcode: str | None, place: int) -> Reduction | None:
     return Reduction(combiner, in_order=combiner in ("min", "max") and place == 1) if combiner else None
 
 
+def running_reduction(loop: Loop) -> Reduction | None:
+    """Of a loop that carries one value and combines it with one term. Anything may look at the new total."""
+    if len(loop.iter_args) != 1 or (use := carried(loop)[0].get_unique_use()) is None:
+        return None
+    is_next = tuple(use.operation.results) == yielded(loop.body.block)
+    return _step(opcode_of(use.operation), use.index) if is_next else None
+
+
 def reductions_of(loop: Loop) -> list[Reduction | None]:
     return [_reduction(loop, position) for position in range(len(carried(loop)))]
 

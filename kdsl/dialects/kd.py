@@ -39,6 +39,8 @@ ACCURATE = "kd.accurate"
 INDEPENDENT = "kd.independent"
 """An attribute of a loop of an array operation. Apart from what it carries, its iterations are independent, unless the
 arguments that it writes overlap."""
+RUNNING = "kd.running"
+"""An attribute of the loop of `np.cumsum`, whose running sums may be taken in another order."""
 LANES = "kd.lanes"
 """An attribute of a loop that was made to become lanes, so that none around it or inside it is chosen."""
 NAME = "kd.name"

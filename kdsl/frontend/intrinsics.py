@@ -42,6 +42,7 @@ from kdsl.frontend.values import (
 )
 from kdsl.interface.program import ABSENT
 from kdsl.language import primitives
+from kdsl.language.arrays import running
 from kdsl.language.errors import CompileError
 from kdsl.language.loops import blocks, parallel, threads
 from kdsl.language.marks import constant
@@ -139,6 +140,7 @@ STRUCTURAL: dict[Any, Callable[..., Value]] = {
     len: _len,
     range: streams.make_range,
     parallel: streams.make_parallel,
+    running: lambda t, count: streams.Stream(0, count, lambda k: k, is_range=True, placement=kd.RUNNING),
     blocks: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.BLOCKS),
     threads: lambda t, /, *bounds: streams.make_parallel(t, *bounds, placement=kd.THREADS),
     np.ndenumerate: collecting.ndenumerate,

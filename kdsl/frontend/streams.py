@@ -34,7 +34,7 @@ class Stream(Symbolic):
     parallel: bool = False
     is_range: bool = False
     once: object = None  # for an iterator: the path that made it, until it is used
-    placement: str | None = None  # of a parallel one: `kd.BLOCKS` or `kd.THREADS`
+    placement: str | None = None  # the loop's mark: `kd.RUNNING`, or for a parallel one `kd.BLOCKS` or `kd.THREADS`
 
 
 @dataclass(frozen=True, eq=False)

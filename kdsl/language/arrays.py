@@ -47,6 +47,11 @@ def each(shape: Shape, action: Callable[..., object]) -> None:
         action(*index)
 
 
+def running(count: int) -> range:
+    """`range(count)`, for a loop whose running sum may be taken in another order."""
+    return range(count)
+
+
 def elementwise(function: Callable[..., Any], /, *operands: Any) -> Any:
     """`function` of the broadcast elements. Numbers are passed as they are, so that Python's stay weak."""
     shape = np.broadcast_shapes(*map(np.shape, operands))

@@ -23,6 +23,7 @@ from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
 from kdsl.rewrites.gpu.blocks.staging import stage_products
+from kdsl.rewrites.gpu.scatters import parallelise_scatters
 from kdsl.rewrites.gpu.schedule import map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.inlining import inline_calls, inline_regions
@@ -98,6 +99,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     settle_parallelism(version, prover)  # after both: a loop needs plain indices, and no check, to be proved parallel
     if isinstance(processor, Gpu) and processor.is_simulated:
         claim_doubtful_accesses(version, prover)
+    if not on_cpu:
+        parallelise_scatters(version)
     narrow_integers(version, prover.intervals)
     prover = prover.renamed(forward_stores(version))
     if STRICT not in version.attributes and (isinstance(processor, Gpu) or processor.has_fma):

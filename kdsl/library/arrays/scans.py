@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kdsl.language.arrays import allocate, at, compute, each, fold, put
+from kdsl.language.arrays import allocate, at, compute, each, fold, put, running
 from kdsl.language.primitives import require
 from kdsl.library.arrays.basics import as_indices, axes_last, axis_of, clamped, into, is_exact, replaced, widened
 from kdsl.library.arrays.reductions import identity_of, total_type
@@ -20,15 +20,24 @@ def chunk_length(chunk: Value, length: Value) -> Value:
     return min(length - chunk * CHUNK, CHUNK)
 
 
+def _neutral(ufunc: Value, dtype: Value) -> Value:
+    """What leaves every first element exactly as it is, if there is such a number."""
+    if is_exact(dtype):
+        return None if ufunc is np.gcd else identity_of(ufunc, dtype)
+    if dtype.kind != "f" or dtype.itemsize < 4 or ufunc not in (np.add, np.maximum, np.minimum):
+        return None
+    return dtype.type(-0.0) if ufunc is np.add else identity_of(ufunc, dtype)
+
+
 def _scan_in_order(ufunc: Value, a: Value, axis: int) -> Value:
-    result = allocate(a.shape, a.dtype)
+    result, neutral = allocate(a.shape, a.dtype), _neutral(ufunc, a.dtype)
     source, target = axes_last(a, (axis,)), axes_last(result, (axis,))
 
     def scan(*i: Value) -> None:
-        total = a.dtype.type(0)
-        for k in range(a.shape[axis]):
+        total = a.dtype.type(0) if neutral is None else neutral
+        for k in running(a.shape[axis]):
             element = at(source, *i, k)
-            total = ufunc(total, element).astype(a.dtype) if k else element
+            total = ufunc(total, element).astype(a.dtype) if neutral is not None or k else element
             put(target, (*i, k), total)
 
     each(source.shape[:-1], scan)
@@ -54,11 +63,11 @@ def _scan_in_chunks(ufunc: Value, a: Value, identity: Value) -> Value:
 
 @implements(ufunc_method="accumulate")
 def accumulate(ufunc: Value, array: Value, axis: Known = 0, dtype: Value = None, out: Value = None) -> Value:
-    """Floats are taken in order, so that the running sum of positive numbers never falls."""
+    """Floats are not taken in chunks, since the running sum of positive numbers must never fall."""
     a = np.asarray(array)
     require(a.ndim > 0, "TypeError: cannot `accumulate` on a scalar")
     a, axis = a.astype(total_type(ufunc, a.dtype, dtype, out), copy=False), axis_of(axis, a.ndim)
-    identity = identity_of(ufunc, a.dtype) if is_exact(a.dtype) and ufunc is not np.gcd else None
+    identity = _neutral(ufunc, a.dtype) if is_exact(a.dtype) else None
     in_chunks = a.ndim == 1 and identity is not None
     return into(out, _scan_in_chunks(ufunc, a, identity) if in_chunks else _scan_in_order(ufunc, a, axis))
 

@@ -22,6 +22,7 @@ from kdsl.rewrites.gpu.flat import map_flat, map_jammed
 from kdsl.rewrites.gpu.nests import Nest, Strategy
 from kdsl.rewrites.gpu.rows import map_rows
 from kdsl.rewrites.gpu.scalars import keep_scalars_on_device
+from kdsl.rewrites.gpu.scans import is_scan, map_scan
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.serial import fits_one_block, run_on_one_block, run_on_one_thread
 from kdsl.rewrites.gpu.transposes import map_transposed
@@ -55,6 +56,7 @@ class _Mapper:
     def __init__(self, function: func.FuncOp, prover: Prover, gpu: Gpu) -> None:
         self._aliasing, self._prover, self._strict = Aliasing(function), prover, STRICT in function.attributes
         self._gpu = gpu
+        self._scans = {op for op in function.walk() if is_scan(op, prover, self._aliasing, self._strict)}
         self._standing_for: dict[SSAValue, SSAValue] = {}
         self._runs: list[list[Operation]] = []
         self._replaced: list[Operation] = []
@@ -95,11 +97,16 @@ class _Mapper:
             return False
         return not _contains(op, kd.AllocOp) or self._scope([op]).has_bounded_arrays()
 
+    def _is_serial(self, op: Operation) -> bool:
+        return self._suits_device(op) and not any(
+            isinstance(each, kd.ParallelOp) or each in self._scans for each in op.walk()
+        )
+
     def map_block(self, block: Block) -> None:
         serial: list[Operation] = []  # ops for one device thread, which wait for others to join them
         pending: set[SSAValue] = set()
         for op in body_ops(block):
-            is_serial = not _contains(op, kd.ParallelOp) and self._suits_device(op)
+            is_serial = self._is_serial(op)
             if serial and _can_go_first(op, serial, pending):
                 Builder.before(serial[0]).insert(op)
             elif is_serial and (serial or _contains(op, Access)):
@@ -108,7 +115,9 @@ class _Mapper:
             else:
                 self._end_run(serial)
                 serial, pending = [], set()
-                if not is_serial and not isinstance(op, launch.GridOp):
+                if op in self._scans:
+                    self._replace([op], op.results, map_scan(self._scope([op])))
+                elif not is_serial and not isinstance(op, launch.GridOp):
                     self._map_op(op)
         self._end_run(serial)
 
