@@ -25,12 +25,21 @@ from kdsl.rewrites.gpu.scalars import keep_scalars_on_device
 from kdsl.rewrites.gpu.scans import is_scan, map_scan
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.serial import fits_one_block, run_on_one_block, run_on_one_thread
+from kdsl.rewrites.gpu.stencils import map_stencil
 from kdsl.rewrites.gpu.transposes import map_transposed
 from kdsl.rewrites.gpu.workspace import place_slots
 from kdsl.rewrites.parallelism import set_parallel
 from kdsl.rewrites.watching import Topic, remark, step
 
-_STRATEGIES: tuple[Strategy, ...] = (map_blocks, tile_contraction, map_transposed, map_jammed, map_rows, map_flat)
+_STRATEGIES: tuple[Strategy, ...] = (
+    map_blocks,
+    tile_contraction,
+    map_transposed,
+    map_stencil,
+    map_jammed,
+    map_rows,
+    map_flat,
+)
 
 
 @step

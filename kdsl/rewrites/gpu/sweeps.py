@@ -159,6 +159,7 @@ class Sweep:
         combiners: Sequence[Combiner],
         totals: Values,
         overrides: Callable[[int], Overrides] = lambda _: {},
+        lockstep: Callable[[Sequence[DeviceCopier]], Lockstep] | None = None,
     ) -> Values:
         """Run the iterations at `places` in lockstep, and return `totals` with their contributions."""
         b, band = self._b, self.band
@@ -166,7 +167,7 @@ class Sweep:
         is_apart = len(places) > 1 and kd.ACCURATE in band.accurate_loop.attributes  # the total then rounds once
         for at, (each, place) in enumerate(zip(copiers, places, strict=True)):
             band.enter(each, place, [combiner.start(b) for combiner in combiners] if at or is_apart else totals)
-        Lockstep(copiers, self._scope, self.vectors.accesses, width).run(band.ops)
+        (lockstep(copiers) if lockstep else Lockstep(copiers, self._scope, self.vectors.accesses, width)).run(band.ops)
         parts = [band.totals(each) for each in copiers]
         while len(parts) > 1:
             parts = [combine_all(b, combiners, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
