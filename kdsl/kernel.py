@@ -15,7 +15,9 @@ from kdsl.interface.registry import registered_rewrites
 from kdsl.interface.signature import Signature
 from kdsl.language.sources import Source, receive, source_of
 from kdsl.runtime.dispatch import Dispatcher
+from kdsl.runtime.entry import direct_entry
 from kdsl.runtime.errors import OwnFramesHidden
+from kdsl.runtime.vectorcall import Direct, called_directly
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -34,7 +36,8 @@ class _Keywords(TypedDict, total=False):
     cache: bool
 
 
-class Kernel[**P, R]:
+@called_directly
+class Kernel[**P, R](Direct):
     """A function that is compiled when it is first called with each kind of arguments."""
 
     # As a slot, `__call__` is the instance's own native entry, with no Python frame in between.
@@ -57,6 +60,7 @@ class Kernel[**P, R]:
 
     def _first_call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self.__call__ = self._dispatcher.entry
+        self._direct_to(direct_entry(), self._dispatcher.table)
         with OwnFramesHidden():
             return self.__call__(*args, **kwargs)
 

@@ -1,6 +1,7 @@
 """The decorator: its options, and kernels on their way to other processes."""
 
 import copy
+import ctypes
 import functools
 import pickle
 
@@ -127,3 +128,12 @@ def test_cloudpickle_takes_kernels_and_their_source_out_of_ipython(tmp_path):
         print(f, *f(4, 0), made(1), [word in unchecked.lower(1, 0).ir("traced") for word in ("strict", "unchecked")])
         """
     assert run_python(elsewhere) == "<kdsl.kernel f> 40 a 20 [True, True]"
+
+
+def test_calls_reach_the_native_entry_without_a_tuple_of_arguments():
+    kernel = kdsl.kernel(lambda x, y=1: x + y)
+    direct = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyVectorcall_Function", ctypes.pythonapi))
+    assert direct(kernel) is None
+    assert kernel(1) == 2
+    assert direct(kernel) is not None
+    assert [kernel(1), kernel(1, y=2), kernel(*[3, 4]), kernel.__call__(5), *map(kernel, [6])] == [2, 3, 7, 6, 7]

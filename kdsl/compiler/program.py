@@ -11,6 +11,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
+from kdsl.analysis.brevity import brief_extent
 from kdsl.analysis.overwrites import unread_arrays
 from kdsl.cache.edits import Edits
 from kdsl.codegen.module import emit_module
@@ -117,7 +118,10 @@ class TracedProgram:
         with deep_recursion():
             module = self.scheduled(Request(layouts, [tier]), processor_for(target, arch))
             with self.rewriting.answerable():
-                return binary_of(self.finished(self.split(module, target)), target, arch)
+                binary = binary_of(self.finished(self.split(module, target)), target, arch)
+            if target != "cpu" or self.rewriting.at("scheduled", "split"):  # which may add any work
+                return binary
+            return replace(binary, brief_extent=brief_extent(kernel_of(self.loops)))
 
     def _lowered(self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None]) -> ModuleOp:
         """`earlier`, of the level before, stays as it is."""

@@ -12,6 +12,7 @@ Target = Literal["cpu", "cuda", "sim"]
 type Axis = tuple[int, int]
 """The position of an array in the packed call, and one of its axes."""
 ABSENT = object()
+NEVER_BRIEF = -1
 
 
 class Read(NamedTuple):
@@ -80,6 +81,7 @@ class Binary:
     device_functions: tuple[str, ...] = ()  # in the order of `DeviceContext.functions`
     workspace_bytes: int = 0
     waits: bool = False  # whether the host may wait for the device
+    brief_extent: int = NEVER_BRIEF  # a call whose arrays have no longer axis is over so soon that it keeps the GIL
 
 
 class Program(Protocol):

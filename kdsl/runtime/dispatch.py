@@ -66,12 +66,12 @@ class Dispatcher:
         self._target = target
         self._parameters = Parameters(function)
         self._traces: dict[Signature, Trace] = {}
-        self._table: list[Any] = [self._call, ()]
+        self.table: list[Any] = [self._call, ()]
 
     @property
     def entry(self) -> Callable[..., Any]:
         """The kernel as a builtin function. The first in a process compiles the native entry."""
-        return new_entry(self._table)
+        return new_entry(self.table)
 
     @classmethod
     def forget_all_traces(cls) -> None:
@@ -154,7 +154,7 @@ class Dispatcher:
                 self._publish_rows()
 
     def _publish_rows(self) -> None:
-        self._table[ROWS] = tuple(row for trace in self._traces.values() for row in trace.rows.values())
+        self.table[ROWS] = tuple(row for trace in self._traces.values() for row in trace.rows.values())
 
 
 def _choose_target(arrays: Sequence[Array], wanted: Target | None) -> Target:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from ctypes import c_int32, py_object
@@ -25,9 +26,11 @@ from kdsl.runtime.ownership import install_handler
 from kdsl.runtime.printing import print_values
 from kdsl.runtime.results import make_result
 from kdsl.runtime.table import ON_MISS, ROWS, Frame, Row
-from kdsl.runtime.watchdog import WATCHDOG, Watchdog, watched_without_gil
+from kdsl.runtime.vectorcall import DirectFields
+from kdsl.runtime.watchdog import WATCHDOG, Watchdog, begin_watched_run, end_watched_run
 
 _NEW_ENTRY = "kdsl_new_entry"
+_ENTER_DIRECTLY = "kdsl_enter_directly"
 _INSTALL_HANDLER = "kdsl_install_handler"
 _MISS, _DEFERRED = 1, 2  # in place of an object's address
 _PACKED_BYTES = ctypes.sizeof(PackedValue)
@@ -39,10 +42,12 @@ class _LoadedEntry:
             raise RuntimeError("kdsl needs a 64-bit CPython with the GIL, not a free-threaded or tracing build")
         shared: dict[str, Body] = {DROP_OWNER: drop_owner, **callbacks.exports()}
         exports: dict[str, Body] = {**shared, _NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler}
+        exports[_ENTER_DIRECTLY] = _enter_directly
         self._library = load(runtime_code("entry", lambda: write_module(exports)), objects.numpy_symbols())
         ctypes.PYFUNCTYPE(ctypes.c_void_p)(self._library.address(_INSTALL_HANDLER))()
         self.symbols = {name: self._library.address(name) for name in (abi.TICK, CALLBACKS, *shared)}
         self.new_entry = ctypes.PYFUNCTYPE(py_object, py_object)(self._library.address(_NEW_ENTRY))
+        self.direct_entry = self._library.address(_ENTER_DIRECTLY)
         self._watchdog = Watchdog.from_address(self._library.address(WATCHDOG))
         self._callbacks = Callbacks.from_address(self.symbols[CALLBACKS])
         self._callbacks.main_thread, self._callbacks.print = threading.main_thread().ident, print_values
@@ -65,6 +70,12 @@ def new_entry(table: list[Any]) -> Callable[..., Any]:
     return entry
 
 
+def direct_entry() -> int:
+    """The address of the function that dispatches by the table of a `Direct` object."""
+    with COMPILING:
+        return _loaded().direct_entry
+
+
 def runtime_symbols() -> dict[str, int]:
     """The addresses that kernels and the pool link to, for the life of the process."""
     with COMPILING:
@@ -79,6 +90,10 @@ def _new_entry(f: Function, table: Word) -> None:
         objects.METH_FASTCALL_KEYWORDS,
     )
     f.return_(f.call("PyCFunction_NewEx", method.address, table, 0))
+
+
+def _enter_directly(f: Function, callee: Word, arguments: Word, flagged_count: Word, keywords: Word) -> None:
+    f.return_(f.call(_enter, callee.struct(DirectFields).table, arguments, flagged_count & sys.maxsize, keywords))
 
 
 def _enter(f: Function, table: Word, arguments: Word, positional_count: Word, keywords: Word) -> None:
@@ -97,6 +112,12 @@ def _enter(f: Function, table: Word, arguments: Word, positional_count: Word, ke
 
 def _same_names(f: Function, expected: Word, given: Word) -> None:
     f.return_if((expected == 0) | (given == 0), expected == given)
+    names, others = expected.struct(Tuple), given.struct(Tuple)
+    f.return_if(names.length != others.length, False)
+    differences = f.variable(0)
+    with f.range(names.length) as index:
+        differences.value |= names.items[index] != others.items[index]
+    f.return_if(differences.value == 0, True)  # as is usual, since names are interned
     f.return_(f.call("PyObject_RichCompareBool", expected, given, objects.PY_EQ, returns=c_int32) == 1)
 
 
@@ -109,7 +130,7 @@ def _attempt(f: Function, row_address: Word, arguments: Word) -> None:
     array_bytes = row.array_count * 16
     owned_bytes = step_bytes + array_bytes * 2  # an array result takes at most an owner, a view, and its conversion
     frame.found = f.allocate(step_bytes + owned_bytes + array_bytes + packed_bytes + result_bytes + row.tensor_bytes)
-    frame.owned, frame.owned_count = frame.found + step_bytes, 0
+    frame.owned, frame.owned_count, frame.longest = frame.found + step_bytes, 0, 0
     frame.arrays = frame.owned + owned_bytes
     frame.packed = frame.arrays + array_bytes
     frame.results = frame.packed + packed_bytes
@@ -145,23 +166,23 @@ def _run(f: Function, row_address: Word, frame_address: Word) -> None:
             frame.handle = f.call("PyLong_AsVoidPtr", answer)
             f.call("Py_DecRef", answer)
         with f.if_(row.on_cuda):
-            outcome.value = f.call(_run_on_cuda, row_address, frame_address, row.functions[tier])
+            outcome.value = f.call(_run_on_cuda, row_address, frame_address, tier)
         with f.else_():
-            outcome.value = f.call(_run_tier, row_address, frame_address, row.functions[tier])
+            outcome.value = f.call(_run_tier, row_address, frame_address, tier)
         f.return_if(outcome.value != _DEFERRED, outcome.value)
 
 
-def _run_on_cuda(f: Function, row_address: Word, frame_address: Word, function: Word) -> None:
+def _run_on_cuda(f: Function, row_address: Word, frame_address: Word, tier: Word) -> None:
     frame, outcome = frame_address.struct(Frame), f.variable(0)
     template, frame.handle = frame.handle, f.allocate(ctypes.sizeof(Launch))
     with f.if_(f.call(open_launch, frame.handle, template)):
-        outcome.value = f.call(_run_tier, row_address, frame_address, function)
+        outcome.value = f.call(_run_tier, row_address, frame_address, tier)
     f.return_if(f.call(close_launch, frame.handle), outcome.value)
     with f.if_(outcome.value != _DEFERRED):
         f.call("Py_DecRef", outcome.value)
 
 
-def _run_tier(f: Function, row_address: Word, frame_address: Word, function: Word) -> None:
+def _run_tier(f: Function, row_address: Word, frame_address: Word, tier: Word) -> None:
     """The call's result, null with an exception, or _DEFERRED."""
     row, frame = row_address.struct(Row), frame_address.struct(Frame)
     several = row.result_count > 1
@@ -169,9 +190,13 @@ def _run_tier(f: Function, row_address: Word, frame_address: Word, function: Wor
     extra.tag, extra.padding, extra.payload = Tag.OPAQUE_POINTER, 0, frame.results
     result = frame.results.struct(PackedValue, several.choose(row.result_count, 0))
     result.address[0] = result.address[1] = 0
-    with watched_without_gil(f):
-        arguments = frame.handle, frame.packed, row.packed_count + several, result.address
-        status = f.call(function, *arguments, returns=c_int32)
+    thread = f.variable(0)
+    with f.if_(frame.longest > row.brief_extents[tier]):
+        thread.value = f.call(begin_watched_run)
+    arguments = frame.handle, frame.packed, row.packed_count + several, result.address
+    status = f.call(row.functions[tier], *arguments, returns=c_int32)
+    with f.if_(thread.value != 0):
+        f.call(end_watched_run, thread.value)
     with f.if_(status == Status.OK):
         f.return_(f.call(make_result, row_address, frame_address))
     with f.if_(status == Status.DEFERRED):  # an attempt drops its errors, but not one from a library's allocator

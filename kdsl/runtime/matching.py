@@ -5,9 +5,9 @@ import ctypes
 from kdsl.interface.abi import PackedValue
 from kdsl.native.words import Struct, Word
 from kdsl.native.writer import Function
-from kdsl.runtime.objects import Number, Object, Tuple
+from kdsl.runtime.objects import NdArray, Number, Object, Tuple
 from kdsl.runtime.table import Check, Fetch, Frame, Row, Step
-from kdsl.runtime.tensors import match_array
+from kdsl.runtime.tensors import match_ndarray, match_other_array
 
 
 def match(f: Function, row_address: Word, arguments: Word, frame_address: Word) -> None:
@@ -15,16 +15,24 @@ def match(f: Function, row_address: Word, arguments: Word, frame_address: Word) 
     row, frame = row_address.struct(Row), frame_address.struct(Frame)
     with f.range(row.step_count) as index:
         step = row.steps.struct(Step, index)
-        found = frame.found[index] = f.call(_fetch, step.address, arguments, frame.address)
-        f.return_if(f.call(_check, step.address, found, frame.address) == 0, False)
+        fetched = f.variable(0)
+        with f.if_(step.fetch == Fetch.ARGUMENT):
+            fetched.value = arguments[step.key]
+        with f.else_():
+            fetched.value = f.call(_fetch, step.address, frame.address)
+        found = frame.found[index] = fetched.value
+        with f.if_(step.check == Check.ARRAY):
+            f.return_if(found == 0, False)
+            f.return_if(found.struct(Object).type != step.type, False)
+            match_ndarray(f, step, found.struct(NdArray), frame)
+        with f.else_():
+            f.return_if(f.call(_check, step.address, found, frame.address) == 0, False)
     f.return_(True)
 
 
-def _fetch(f: Function, step_address: Word, arguments: Word, frame_address: Word) -> None:
+def _fetch(f: Function, step_address: Word, frame_address: Word) -> None:
     step, frame = step_address.struct(Step), frame_address.struct(Frame)
     fetch, key = step.fetch, step.key
-    with f.if_(fetch == Fetch.ARGUMENT):
-        f.return_(arguments[key])
     with f.if_(fetch == Fetch.GLOBAL):
         f.return_(f.call("PyDict_GetItemWithError", step.holder, key))
     with f.if_(fetch == Fetch.WORD):
@@ -61,9 +69,8 @@ def _check(f: Function, step_address: Word, found: Word, frame_address: Word) ->
         packed.tag, packed.padding, packed.payload = step.tag, 0, payload
         f.return_(True)
 
-    with f.if_((check >= Check.ARRAY) & (check <= Check.EXCHANGED)):
-        f.return_if(f.call(match_array, step.address, found, frame.tensors + step.offset, frame.packed) == 0, False)
-        pack(frame.tensors + step.offset)
+    with f.if_((check >= Check.DESCRIBED) & (check <= Check.EXCHANGED)):
+        f.return_(f.call(match_other_array, step.address, found, frame.address))
     with f.if_(check == Check.NUMBER):
         bits = found.struct(Number).bits & step.value_mask
         pack(step.is_float32.choose(bits.float_to_double(), bits - (bits & step.sign_bit) * 2))

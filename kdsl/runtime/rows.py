@@ -297,6 +297,7 @@ class _RowWriter:
             result_count=self._result_count,
             tensor_bytes=self._tensor_bytes,
             functions=ctypes.addressof(self._version.functions),
+            brief_extents=ctypes.addressof(self._version.brief_extents),
             build=self._keep(self._version.build),
             on_cuda=self._version.target == "cuda",
             make_error=self._keep(self._version.make_error),

@@ -127,6 +127,7 @@ class Row(ctypes.Structure):
         ("result_count", c_int64),
         ("tensor_bytes", c_int64),
         ("functions", c_int64),  # the packed function of each tier, null until it is built
+        ("brief_extents", c_int64),  # and its `Binary.brief_extent`
         ("build", c_int64),  # called with a tier, fills `functions`
         ("handle_step", c_int64),  # found a callable that gives a tier's handle; -1 on the CPU
         ("on_cuda", c_int64),  # then that handle is a `Launch` to open
@@ -154,4 +155,5 @@ class Frame(ctypes.Structure):
         ("results", c_int64),
         ("tensors", c_int64),
         ("handle", c_int64),
+        ("longest", c_int64),  # of the arrays' axes
     )

@@ -4,25 +4,51 @@ import ctypes
 
 from kdsl.interface.abi import DLTensor, PackedValue, Tag
 from kdsl.interface.signature import MAX_EXTENT
-from kdsl.native.words import Struct, Word
+from kdsl.native.words import Operand, Struct, Word
 from kdsl.native.writer import Function
 from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS
-from kdsl.runtime.objects import PY_EQ, CupyOffsets, Dtype, NdArray, Object, Tuple
-from kdsl.runtime.table import Check, Step
+from kdsl.runtime.objects import PY_EQ, CupyOffsets, Dtype, Object, Tuple
+from kdsl.runtime.table import Check, Frame, Step
 
 _SWAPPED = ord(">")
 _TENSOR_BYTES = ctypes.sizeof(DLTensor)
 
 
-def match_array(f: Function, step_address: Word, array: Word, tensor_address: Word, packed: Word) -> None:
-    """Whether it holds. The shape and strides are copied: another thread may free the array's own during the run."""
-    step, tensor = step_address.struct(Step), tensor_address.struct(DLTensor)
-    for word in range(_TENSOR_BYTES // 8):
-        tensor_address[word] = step.tensor[word]
-    tensor.shape = tensor_address + _TENSOR_BYTES
-    tensor.strides = tensor.shape + tensor.ndim * 8
-    with f.if_(step.check == Check.ARRAY):
-        _read_ndarray(f, step, array.struct(NdArray), tensor)
+def match_ndarray(f: Function, step: Struct, array: Struct, frame: Struct) -> None:
+    """Returns False unless it holds. The shape and strides are copied: another thread may free the array's own."""
+    dtype, tensor = array.dtype.struct(Dtype), (frame.tensors + step.offset).struct(DLTensor)
+    f.return_if((dtype.header.struct(Object).type != step.dtype_class) | (dtype.byte_order == _SWAPPED), False)
+    ndim, data = step.tensor.struct(DLTensor).ndim, array.data
+    f.return_if((array.ndim != ndim) | (array.flags & step.flag_mask != step.flags), False)
+    _begin_tensor(step, tensor, ndim)
+    tensor.data = data
+    with f.if_(ndim == 1):  # most of the tests then fold away
+        _match_layout(f, step, array, tensor, frame, 1)
+    with f.else_():
+        _match_layout(f, step, array, tensor, frame, ndim)
+    _pack(f, step, tensor, frame)
+
+
+def _begin_tensor(step: Struct, tensor: Struct, ndim: Word) -> None:
+    for word in range(DLTensor.device_type.offset // 8, DLTensor.shape.offset // 8):
+        tensor.address[word] = step.tensor[word]
+    shape = tensor.address + _TENSOR_BYTES
+    tensor.shape, tensor.strides, tensor.byte_offset = shape, shape + ndim * 8, 0
+
+
+def _pack(f: Function, step: Struct, tensor: Struct, frame: Struct) -> None:
+    values, position = frame.packed, step.position
+    f.return_if(f.call(_first_identical, tensor.address, values, position) != step.same_as, False)
+    packed = values.struct(PackedValue, position)
+    packed.tag, packed.padding, packed.payload = Tag.DLTENSOR_POINTER, 0, tensor.address
+
+
+def match_other_array(f: Function, step_address: Word, array: Word, frame_address: Word) -> None:
+    """Whether it holds. Each way of reading leaves the strides in bytes, or returns False."""
+    step, frame = step_address.struct(Step), frame_address.struct(Frame)
+    tensor_address = frame.tensors + step.offset
+    tensor = tensor_address.struct(DLTensor)
+    _begin_tensor(step, tensor, step.tensor.struct(DLTensor).ndim)
     with f.if_(step.check == Check.DESCRIBED):
         description = f.call("PyObject_CallOneArg", step.predicate, array)
         f.return_if(description == 0, False)
@@ -33,18 +59,12 @@ def match_array(f: Function, step_address: Word, array: Word, tensor_address: Wo
         _read_cupy(f, step, array, tensor)
     with f.if_(step.check == Check.EXCHANGED):
         _read_exchanged(f, step, array, tensor)
-    _match_layout(f, step, tensor)
-    f.return_(f.call(_first_identical, tensor_address, packed, step.position) == step.same_as)
-
-
-def _read_ndarray(f: Function, step: Struct, array: Struct, tensor: Struct) -> None:
-    """Like the next three, it leaves the strides in bytes, or returns False."""
-    dtype = array.dtype.struct(Dtype)
-    f.return_if((dtype.header.struct(Object).type != step.dtype_class) | (dtype.byte_order == _SWAPPED), False)
-    f.return_if((array.ndim != tensor.ndim) | (array.flags & step.flag_mask != step.flags), False)
-    tensor.data = array.data
-    with f.range(tensor.ndim) as axis:
-        tensor.shape[axis], tensor.strides[axis] = array.shape[axis], array.strides[axis]
+    size = _match_layout(f, step, tensor, tensor, frame, tensor.ndim)
+    f.return_if((tensor.data == 0) & (size != 0), False)  # a tensor without memory
+    with f.if_(size == 0):  # as in `gpu.describe`
+        tensor.data = 0
+    _pack(f, step, tensor, frame)
+    f.return_(True)
 
 
 def _read_description(f: Function, step_address: Word, description: Word, tensor_address: Word) -> None:
@@ -86,29 +106,33 @@ def _read_exchanged(f: Function, step: Struct, array: Word, tensor: Struct) -> N
         tensor.shape[axis], tensor.strides[axis] = given.shape[axis], given.strides[axis] << step.size_shift
 
 
-def _match_layout(f: Function, step: Struct, tensor: Struct) -> None:
-    """Puts the strides in elements, or returns False. The layout is found as in `arrays.layouts_of`."""
-    shift, ndim, shape, strides = step.size_shift, tensor.ndim, tensor.shape, tensor.strides
-    offsets, unit_axis = f.variable(tensor.data & step.address_mask), f.variable(-1)
-    size, ones, last = f.variable(1), f.variable(0), f.variable(0)
+def _match_layout(f: Function, step: Struct, given: Struct, tensor: Struct, frame: Struct, rank: Operand) -> Word:
+    """Copies the axes, with the strides in elements, and gives the size; or returns False.
+
+    The layout is found as in `arrays.layouts_of`.
+    """
+    shift, ndim, given_shape, given_strides = step.size_shift, f.variable(rank).value, given.shape, given.strides
+    offsets, unit_axis = f.variable(given.data & step.address_mask), f.variable(-1)
+    size, ones, last, longest = f.variable(1), f.variable(0), f.variable(0), f.variable(frame.longest)
+    shape = tensor.address + _TENSOR_BYTES
     with f.range(ndim) as axis:
-        extent, stride = shape[axis], strides[axis]
-        f.return_if(extent > MAX_EXTENT, False)
-        strides[axis] = stride >> shift
+        extent, stride = given_shape[axis], given_strides[axis]
+        shape[axis], shape[ndim + axis] = extent, stride >> shift
         offsets.value |= stride
-        size.value, last.value = size.value * extent, extent
+        size.value, last.value, longest.value = size.value * extent, extent, longest.value.at_least(extent)
         ones.value |= (extent == 1) << axis
         is_unit = (extent > 1).choose(stride >> shift == 1, axis == ndim - 1)
         unit_axis.value = is_unit.choose(axis, unit_axis.value)
+    frame.longest = longest.value
+    f.return_if(longest.value > MAX_EXTENT, False)
     f.return_if(offsets.value >> shift << shift != offsets.value, False)
     f.return_if(size.value.choose(unit_axis.value, ndim - 1) != step.unit_axis, False)
-    f.return_if(step.broadcasts.choose(ones.value, 0) != step.ones, False)
-    is_short = (last.value >= SHORT_EXTENTS.start) & (last.value < SHORT_EXTENTS.stop)
-    counts = is_short & (ndim > 1) & (size.value >= FEWEST_FOR_SHORT)
-    f.return_if(counts.choose(last.value, 0) != step.short_extent, False)
-    f.return_if((tensor.data == 0) & (size.value != 0), False)  # a tensor without memory
-    with f.if_((size.value == 0) & (step.check != Check.ARRAY)):  # as in `gpu.describe`
-        tensor.data = 0
+    with f.if_(step.broadcasts):
+        f.return_if(ones.value != step.ones, False)
+    with f.if_(ndim > 1):
+        is_short = (last.value >= SHORT_EXTENTS.start) & (last.value < SHORT_EXTENTS.stop)
+        f.return_if((is_short & (size.value >= FEWEST_FOR_SHORT)).choose(last.value, 0) != step.short_extent, False)
+    return size.value
 
 
 def _first_identical(f: Function, tensor_address: Word, packed: Word, position: Word) -> None:

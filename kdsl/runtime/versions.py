@@ -27,6 +27,7 @@ class Version:
         self._libraries: list[Library] = []
         self.binaries: dict[int, Binary] = {}
         self.functions = (ctypes.c_void_p * len(Tier))()
+        self.brief_extents = (ctypes.c_int64 * len(Tier))()
         self.flat_entry: Callable[..., Any] | None = None
 
     def build(self, tier: int) -> None:
@@ -39,7 +40,7 @@ class Version:
                 symbols[abi.RUN_TASKS] = run_tasks_address()
             library = load(binary.object_code, symbols)
             self._libraries.append(library)
-            self.binaries[tier] = binary
+            self.binaries[tier], self.brief_extents[tier] = binary, binary.brief_extent
             self.functions[tier] = library.address(binary.entry)
 
     def make_error(self, failure: tuple[bytes, bytes]) -> BaseException:

@@ -1,8 +1,6 @@
 """The native thread that advances `abi.TICK`. The first call starts it, and it ends when calls have stopped coming."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import c_int64
 
 from kdsl.interface import abi
@@ -26,9 +24,8 @@ def _watchdog(f: Function) -> Struct:
     return f.static(WATCHDOG, Watchdog).struct(Watchdog)
 
 
-@contextmanager
-def watched_without_gil(f: Function) -> Iterator[None]:
-    """Surrounds a kernel's run."""
+def begin_watched_run(f: Function) -> None:
+    """Releases the GIL, and gives what `end_watched_run` takes."""
     watchdog = _watchdog(f)
     _advance(watchdog.cell("calls_begun"))
     # Releasing the GIL also orders that store before the next load: either this call sees that the watchdog is leaving,
@@ -36,9 +33,12 @@ def watched_without_gil(f: Function) -> Iterator[None]:
     thread = f.call("PyEval_SaveThread")
     with f.if_(watchdog.cell("alive").load("seq_cst") == 0):
         f.call(_revive)
-    yield
+    f.return_(thread)
+
+
+def end_watched_run(f: Function, thread: Word) -> None:
     f.call("PyEval_RestoreThread", thread)
-    _advance(watchdog.cell("calls_ended"))
+    _advance(_watchdog(f).cell("calls_ended"))
 
 
 def _advance(counter: Cell) -> None:

@@ -12,8 +12,9 @@ import pytest
 from fake_programs import Defer, FakeKernel, FakeProgram
 
 import kdsl
-from kdsl.interface.program import ABSENT, Layout, Read, Tier
+from kdsl.interface.program import ABSENT, Binary, Layout, Read, Tier
 from kdsl.interface.signature import Constant, ScalarSpec, spec
+from kdsl.native.machine import host_machine
 
 PYTHON_INT = ScalarSpec(np.dtype(int), python=True)
 
@@ -169,3 +170,35 @@ def test_a_discarded_kernel_is_collected():
     del kernel
     gc.collect()
     assert program() is None
+
+
+class _HoldsGil(FakeProgram):
+    """Its result is whether the kernel runs with the GIL."""
+
+    def build(self, target, arch, layouts, tier):
+        source = """
+            declare i32 @PyGILState_Check()
+            define i32 @entry(ptr %handle, ptr %values, i32 %count, ptr %result) {
+              %holds = call i32 @PyGILState_Check()
+              %payload = getelementptr i64, ptr %result, i64 1
+              store i32 %holds, ptr %payload
+              ret i32 0
+            }"""
+        return Binary(host_machine().object_code(source), "entry", brief_extent=16)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "holds"), [(16, (16, 16), 1), (17, (1, 1), 0), (1, (17, 0), 0), (1, (2, 17), 0)]
+)
+def test_the_gil_is_kept_only_while_every_axis_is_short(first, second, holds):
+    kernel = FakeKernel(lambda x, y: None, _HoldsGil(result=PYTHON_INT))
+    assert kernel.natively(np.ones(first), np.ones(second)) == holds
+
+
+def test_keywords_that_are_not_interned_match():
+    kernel = FakeKernel(lambda first=0, other=0: None)
+    for name, values in (("first", [1, 0]), ("other", [0, 1])):
+        kernel.natively(**{name: 1})
+        before = kernel.python_calls
+        kernel(**{"".join(name): 1})
+        assert (kernel.python_calls, kernel.program.values) == (before, values)
