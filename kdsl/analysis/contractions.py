@@ -42,6 +42,11 @@ class Contraction:
     depth: Loop
     left: Side  # its loop is over the rows
     right: Side  # its loop is over the columns, along which the results are written
+    inner: Sequence[Loop] = ()  # further loops over the depth, each inside the one before
+
+    @property
+    def depths(self) -> list[Loop]:
+        return [self.depth, *self.inner]
 
     @property
     def batch(self) -> list[kd.ParallelOp]:
@@ -62,28 +67,38 @@ class Contraction:
     @property
     def step(self) -> list[Operation]:
         """What takes the sums, the sides' values and the counters to the next sums."""
-        return self.slices.needed_for(yielded(self.depth.body.block), {*self.left.values, *self.right.values})
+        return self.slices.needed_for(yielded(self.depths[-1].body.block), {*self.left.values, *self.right.values})
 
 
-def find_contraction(loops: Sequence[kd.ParallelOp], aliasing: Aliasing) -> Contraction | None:
-    """`loops` is a perfect nest."""
+def find_contraction(loops: Sequence[kd.ParallelOp], aliasing: Aliasing, *, nested: bool = False) -> Contraction | None:
+    """`loops` is a perfect nest. The depth may be several loops only if `nested`."""
     if loops[0].iter_args or any(map(is_opaque, inner_ops(loops[0]))):
         return None
     for depth in body_ops(loops[-1].body.block):
         if not isinstance(depth, Loop) or not depth.iter_args or not is_pure(depth):
             continue
-        slices = Slices([*loops, depth])
-        if not _can_run_first(slices, loops, depth, aliasing):
+        depths = _depths_from(depth) if nested else [depth]
+        slices = Slices([*loops, *depths])
+        if not _can_run_first(slices, loops, depths, aliasing):
             continue
         for columns, rows in itertools.combinations(reversed(loops), 2):
             stores = [op for op in inner_ops(loops[-1]) if isinstance(op, kd.Write)]
             if votes_for(slices, stores, rows) > votes_for(slices, stores, columns):
                 rows, columns = columns, rows
-            if sides := _sides(slices, rows, columns, depth):
-                found = Contraction(slices, loops, depth, *sides)
+            if sides := _sides(slices, rows, columns, depths):
+                found = Contraction(slices, loops, depth, *sides, depths[1:])
                 if sum(op_cost(inner) for op in found.step for inner in op.walk()) <= _DEAREST_STEP:
                     return found
     return None
+
+
+def _depths_from(loop: Loop) -> list[Loop]:
+    """The loop, and those inside it to which it only hands what it carries."""
+    for inner in body_ops(loop.body.block):
+        if isinstance(inner, Loop) and tuple(inner.results) == yielded(loop.body.block):
+            if tuple(inner.iter_args) == tuple(carried(loop)) and all(each.has_one_use() for each in carried(loop)):
+                return [loop, *_depths_from(inner)]
+    return [loop]
 
 
 def votes_for(slices: Slices, accesses: Sequence[Access], loop: Loop) -> int:
@@ -97,9 +112,10 @@ def votes_for(slices: Slices, accesses: Sequence[Access], loop: Loop) -> int:
     return sum(map(is_along, accesses))
 
 
-def _can_run_first(slices: Slices, loops: Sequence[Loop], depth: Loop, aliasing: Aliasing) -> bool:
-    """Whether `depth`, with the same bounds everywhere, can run ahead of the rest of the body."""
-    if any(slices.is_inside(bound) for loop in (*loops, depth) for bound in (loop.lb, loop.ub)):
+def _can_run_first(slices: Slices, loops: Sequence[Loop], depths: Sequence[Loop], aliasing: Aliasing) -> bool:
+    """Whether the depth, with the same bounds everywhere, can run ahead of the rest of the body."""
+    depth = depths[0]
+    if any(slices.is_inside(bound) for loop in (*loops, *depths) for bound in (loop.lb, loop.ub)):
         return False
     if any(isinstance(value.type, ArrayType) for value in depth.iter_args):
         return False
@@ -107,7 +123,7 @@ def _can_run_first(slices: Slices, loops: Sequence[Loop], depth: Loop, aliasing:
     if not all(is_pure(op) or isinstance(op, kd.Write) for op in earlier):
         return False  # a check there may be what keeps a load in range
     written = [array for op in earlier for array in written_in(op)]
-    needed = slices.needed_for([*depth.iter_args, *yielded(depth.body.block)])
+    needed = slices.needed_for([*depth.iter_args, *yielded(depths[-1].body.block)])
     return not any(aliasing.overlaps_any(load.array, written) for load in loads_in(needed))
 
 
@@ -115,9 +131,11 @@ def _is_lane_wise(op: Operation) -> bool:
     return all(opcode_of(inner) or isinstance(inner, scf.IfOp | scf.YieldOp) for inner in op.walk())
 
 
-def _sides(slices: Slices, rows: kd.ParallelOp, columns: kd.ParallelOp, depth: Loop) -> tuple[Side, Side] | None:
+def _sides(
+    slices: Slices, rows: kd.ParallelOp, columns: kd.ParallelOp, depths: Sequence[Loop]
+) -> tuple[Side, Side] | None:
     """Goes back from the next sums to the first values that do not vary with both loops."""
-    own = {counter(rows), counter(columns), counter(depth)}
+    own, depth = set(map(counter, (rows, columns, *depths))), depths[-1]
     left: list[SSAValue] = []
     right: list[SSAValue] = []
     pending, seen = list(yielded(depth.body.block)), set[SSAValue]()

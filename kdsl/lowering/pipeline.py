@@ -19,6 +19,7 @@ from kdsl.lowering.races import refuse_visible_races
 from kdsl.lowering.versions import Request, schedule_versions
 from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.borders import peel_borders
+from kdsl.rewrites.contraction.strategy import tile_contractions
 from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
@@ -31,7 +32,6 @@ from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
 from kdsl.rewrites.nests.order import follow_layouts
-from kdsl.rewrites.nests.panels import pack_panels
 from kdsl.rewrites.nests.pinning import pin_variables
 from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
@@ -108,6 +108,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
         erase_unused(version)
     drop_rounding_marks(version)
     if isinstance(processor, Processor):
+        tile_contractions(version, processor)
         schedule_for_cpu(version, prover, processor)
     else:
         stage_products(version, prover, processor)
@@ -129,7 +130,6 @@ def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | 
     prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
     if isinstance(processor, Processor):
         tile_rows(version, prover)
-        pack_panels(version, prover, processor)
     else:
         fuse_rows(version, prover)
     return prover.renamed(simplify(version))

@@ -1,0 +1,193 @@
+"""Builds the loops over a contraction's blocks, with their packing, and hands the blocks to the threads.
+
+for batch, block of rows, block of columns:
+    for block of the depth: pack the right operand
+        for group of strips: pack the left operand, unless it can be read as it is
+            for strip: for panel: a tile
+"""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import i1
+from xdsl.ir import SSAValue
+
+from kdsl.analysis.contractions import votes_for
+from kdsl.analysis.costs import is_contiguous
+from kdsl.dialects import kd, launch
+from kdsl.dialects.builder import Builder, Operand, Values
+from kdsl.dialects.structure import enclosing
+from kdsl.dialects.types import ArrayType, array_type, dtype_of
+from kdsl.native.processor import Processor
+from kdsl.rewrites.contraction import sizes
+from kdsl.rewrites.contraction.nests import Counters, Nest, trips
+from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
+from kdsl.rewrites.contraction.sizes import Blocks, Tile
+from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
+
+
+def is_threaded(loop: kd.ParallelOp) -> bool:
+    """Whether the threads are still free at this loop."""
+    return not any(isinstance(outer, kd.ParallelOp) for outer in enclosing(loop))
+
+
+def share(b: Builder, count: SSAValue, cycles: SSAValue | None, run: Callable[[Operand, SSAValue], object]) -> None:
+    """`run` takes ranges of `count` units: as tasks, if there are `cycles` for them."""
+    if cycles is None:
+        run(0, count)
+    else:
+        b.create(launch.TasksOp, [count, cycles], (), [b.apart(("first", "last"), run)])
+
+
+def plain_right(nest: Nest) -> kd.LoadOp | None:
+    """The load that is the right operand, if a tile can read its vectors where they are."""
+    load = nest.found.right.values[0].owner
+    if len(nest.found.right.values) > 1 or len(nest.depths) > 1 or not isinstance(load, kd.LoadOp):
+        return None
+    across, down = nest.lanes(nest.columns), nest.lanes(nest.found.depth)
+    forwards = is_contiguous(load, across) and -1 not in map(across.stride, load.indices)
+    forwards = forwards and not array_type(load.array).is_complex
+    return load if forwards and down.is_uniform(load.array) and None not in map(down.stride, load.indices) else None
+
+
+def packs_left(nest: Nest) -> bool:
+    """Unless each of its values is a load that stays where it is, or moves along memory."""
+    depth = nest.depths[-1]
+
+    def is_plain(load: object) -> bool:
+        if not isinstance(load, kd.LoadOp):
+            return False
+        steps = list(map(nest.lanes(depth).stride, load.indices))
+        return None not in steps and sum(map(bool, steps)) == votes_for(nest.found.slices, [load], depth)
+
+    return not all(is_plain(value.owner) for value in nest.found.left.values)
+
+
+def reads_in_place(b: Builder, nest: Nest, tile: Tile, processor: Processor, has_few_rows: SSAValue) -> SSAValue:
+    """Whether the right operand is better not packed."""
+    if not plain_right(nest):
+        return b.constant(False, i1)
+    can = [b.op("sge", trips(b, nest.columns), tile.columns), b.op("sgt", trips(b, nest.found.depth), 0)]
+    return b.all([*can, b.any([has_few_rows, sizes.is_small(b, nest, processor)])])
+
+
+class BlockBuilder:
+    """For a nest with at least one row and column. `shared` is the whole right operand, if that is packed already."""
+
+    def __init__(
+        self, b: Builder, nest: Nest, tile: Tile, processor: Processor, in_place: SSAValue, shared: Values
+    ) -> None:
+        self._b, self._nest, self._tile, self._in_place, self._shared = b, nest, tile, in_place, shared
+        self._packs_left, self._is_threaded = packs_left(nest), is_threaded(nest.found.loops[0])
+        streams = b.all([in_place, b.not_(sizes.is_small(b, nest, processor))])
+        cores = processor.cores if self._is_threaded else 1
+        self._blocks: Blocks = sizes.choose_blocks(
+            b, nest, tile, processor, streams=streams, packs_left=self._packs_left, cores=cores
+        )
+
+    def build(self) -> Values:
+        b, blocks = self._b, self._blocks
+        count = b.product(
+            [blocks.panel_count, blocks.strip_count, *(trips(b, loop) for loop in self._nest.found.batch)]
+        )
+        share(b, count, blocks.cycles if self._is_threaded else None, self._task)
+        return ()
+
+    def _task(self, first: Operand, last: SSAValue) -> None:
+        b, found, tile, blocks = self._b, self._nest.found, self._tile, self._blocks
+        steps = b.mul(blocks.depth, self._nest.inner_steps(b))
+        slots = b.select(b.op("eq", blocks.depth_count, 1), 1, b.mul(blocks.strips, blocks.panels))
+        # The last row of a shifted panel is read with lanes of one more tile.
+        sums = [(type, [b.add(slots, 1), b.constant(tile.rows * tile.columns)]) for type in found.depth.result_types]
+        left = shapes_for(b, found.left, sizes.PACKED_STRIPS, steps, tile.rows) if self._packs_left else []
+        panels = b.select(self._in_place, 0, blocks.panels)
+        right = [] if self._shared else shapes_for(b, found.right, panels, steps, tile.columns)
+        arrays = allocate(b, [*sums, *left, *right])
+        self._sums, self._left = arrays[: len(sums)], arrays[len(sums) : len(sums) + len(left)]
+        self._right = self._shared or arrays[len(sums) + len(left) :]
+        b.each(first, last, self._unit)
+
+    def _unit(self, unit: SSAValue) -> None:
+        b, nest, tile, blocks = self._b, self._nest, self._tile, self._blocks
+        batch, digits = nest.found.batch[::-1], []
+        for count in [blocks.panel_count, blocks.strip_count, *(trips(b, loop) for loop in batch)][:-1]:
+            rest = b.op("divui", unit, count)
+            digits.append(b.sub(unit, b.mul(rest, count)))
+            unit = rest
+        across, down, *others = [*digits, unit]
+        self._counters: Counters = {loop: b.add(loop.lb, digit) for loop, digit in zip(batch, others, strict=True)}
+        self._rows = _part(b, nest.rows.lb, trips(b, nest.rows), down, b.mul(blocks.strips, tile.rows))
+        self._columns = _part(b, nest.columns.lb, trips(b, nest.columns), across, b.mul(blocks.panels, tile.columns))
+        self._first_panel = b.mul(across, blocks.panels)
+        b.each(0, blocks.depth_count, self._depth_block)
+
+    def _depth_block(self, index: SSAValue) -> None:
+        b, nest, tile, depth = self._b, self._nest, self._tile, self._nest.found.depth
+        self._block = _part(b, depth.lb, trips(b, depth), index, self._blocks.depth)
+        self._ends = b.op("eq", index, 0), b.op("eq", b.add(index, 1), self._blocks.depth_count)
+        self._views = b.if_(self._in_place, self._right_in_place, lambda: self._right_packed(index))
+        strips = b.ceil_div(self._rows[1], tile.rows)
+        if not self._packs_left:
+            return b.each(0, strips, self._strip)
+
+        def group(number: SSAValue) -> None:
+            rows = _part(b, *self._rows, number, sizes.PACKED_STRIPS * tile.rows)
+            Packer(b, nest, nest.found.left, self._left, tile.rows, self._counters, self._block, *rows).run(tile.lanes)
+            first, count = _part(b, 0, strips, number, sizes.PACKED_STRIPS)
+            b.each(0, count, lambda strip: self._strip(b.add(first, strip), strip))
+
+        b.each(0, b.ceil_div(strips, sizes.PACKED_STRIPS), group)
+
+    def _view(self, array: SSAValue, indices: Values, length: SSAValue, stride: Operand, value: SSAValue) -> SSAValue:
+        """A right value by step and by lane."""
+        b = self._b
+        shape = [b.mul(self._block[1], self._nest.inner_steps(b)), length]
+        type = ArrayType.of(dtype_of(value.type), 2, 1)
+        return b.strided(array, indices, shape, [b.value(stride), b.constant(1)], type)
+
+    def _right_in_place(self) -> Values:
+        b, nest, depth, load = self._b, self._nest, self._nest.found.depth, plain_right(self._nest)
+        assert load is not None
+        corner = {**self._counters, depth: self._block[0], nest.columns: nest.columns.lb}
+        array, *indices = nest.scalars(b, load.operands, corner)
+        stride = b.constant(0)
+        for axis, index in enumerate(load.indices):
+            stride = b.add(stride, b.mul(b.stride(array, axis), nest.lanes(depth).stride(index) or 0))
+        return [self._view(array, indices, trips(b, nest.columns), stride, load.result)]
+
+    def _right_packed(self, index: SSAValue) -> Values:
+        b, nest, tile, side = self._b, self._nest, self._tile, self._nest.found.right
+        corner = [b.constant(0)] * 3
+        if self._shared:
+            corner[:2] = self._first_panel, b.product([index, self._blocks.depth, nest.inner_steps(b)])
+        else:
+            Packer(b, nest, side, self._right, tile.columns, self._counters, self._block, *self._columns).run(
+                tile.lanes
+            )
+        length = b.mul(self._blocks.panels, b.stride(self._right[0], 0))
+        pairs = zip(self._right, side.values, strict=True)
+        return [self._view(array, corner, length, tile.columns, value) for array, value in pairs]
+
+    def _strip(self, index: SSAValue, group: SSAValue | None = None) -> None:
+        b, nest, tile, blocks = self._b, self._nest, self._tile, self._blocks
+        packed = [(array, group) for array in self._left if group is not None]
+        strip = Strip(*_part(b, *self._rows, index, tile.rows), packed)
+
+        def run(number: SSAValue) -> None:
+            first, count = _part(b, *self._columns, number, tile.columns)
+            shift = b.select(self._in_place, b.sub(tile.columns, count), 0)
+            own = b.sub(b.sub(first, nest.columns.lb), shift)
+            start = b.select(self._in_place, own, b.mul(number, b.stride(self._right[0], 0)))
+            slot = b.select(b.op("eq", blocks.depth_count, 1), 0, b.add(b.mul(index, blocks.panels), number))
+            upcoming = b.add(strip.first, b.add(b.op("minsi", number, tile.rows - 1), tile.rows))
+            panel = Panel(first, count, shift, self._views, start)
+            TileBuilder(
+                b, nest, tile, self._counters, self._block, *self._ends, self._sums, slot, strip, panel, upcoming
+            ).run()
+
+        b.each(0, b.ceil_div(self._columns[1], tile.columns), run)
+
+
+def _part(b: Builder, start: Operand, count: Operand, index: SSAValue, size: Operand) -> tuple[SSAValue, SSAValue]:
+    """The start and the length of one of the parts of a range."""
+    before = b.mul(index, size)
+    return b.add(start, before), b.op("minsi", b.sub(count, before), size)

@@ -1,0 +1,156 @@
+"""Builds the work of a tile: its steps through a block of the depth, in registers, and what follows the last block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import i1
+from xdsl.ir import SSAValue
+
+from kdsl.dialects import kd
+from kdsl.dialects.builder import Builder, Operand, Values
+from kdsl.dialects.structure import body_ops, carried, yielded
+from kdsl.dialects.types import with_lanes
+from kdsl.rewrites.contraction import sizes
+from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below
+from kdsl.rewrites.contraction.packing import load_vector, store_vector
+from kdsl.rewrites.contraction.sizes import Tile
+
+_LEAST_SUMS = 8  # registers, that keep the arithmetic units busy while each waits for its last step
+
+
+@dataclass(frozen=True)
+class Strip:
+    first: SSAValue  # row
+    count: SSAValue
+    packed: Sequence[tuple[SSAValue, SSAValue]]  # for each left value, an array and a group in it; or none
+
+
+@dataclass(frozen=True)
+class Panel:
+    first: SSAValue  # column
+    count: SSAValue
+    shift: (
+        SSAValue  # the lane of the first column: the last panel of an operand that is not packed ends where that does
+    )
+    arrays: Values  # for each right value, by step and by lane
+    start: SSAValue  # of the panel in those
+
+
+@dataclass(frozen=True)
+class TileBuilder:
+    b: Builder
+    nest: Nest
+    tile: Tile
+    counters: Counters  # of the batch
+    block: tuple[SSAValue, SSAValue]  # the start and length of the depth
+    is_first: SSAValue  # block
+    is_last: SSAValue
+    sums: Values  # arrays, by tile and then by row and lane together
+    slot: SSAValue  # of this tile in those
+    strip: Strip
+    panel: Panel
+    upcoming: SSAValue  # a row that a later strip reads
+
+    def run(self) -> None:
+        b, (rows, columns) = self.b, (self.tile.rows, self.tile.columns)
+        fewer = min(rows, max(_LEAST_SUMS * self.tile.lanes // (columns * len(self.sums)), 1))
+        smaller = []
+        if columns > self.tile.lanes:
+            smaller.append((b.op("sle", b.add(self.panel.shift, self.panel.count), columns // 2), rows, columns // 2))
+        if fewer < rows:
+            smaller.append((b.op("sle", self.strip.count, fewer), fewer, columns))
+
+        def choose(choices: Sequence[tuple[SSAValue, int, int]]) -> Values:
+            if not choices:
+                return self._accumulate(rows, columns)
+            (fits, *size), *others = choices
+            return b.if_(fits, lambda: self._accumulate(*size), lambda: choose(others))
+
+        choose(smaller)
+        b.if_(self.is_last, self._finish)
+
+    def _place(self, row: Operand, column: Operand) -> Counters:
+        """Rows past the end of the strip repeat its last one."""
+        b, nest = self.b, self.nest
+        row = b.add(self.strip.first, b.op("minsi", row, b.sub(self.strip.count, 1)))
+        return {**self.counters, nest.rows: row, nest.columns: b.add(self.panel.first, column)}
+
+    def _accumulate(self, rows: int, width: int) -> Values:
+        """A sum that may be reordered starts again in each block, so that a long one stays accurate."""
+        b, nest, found, panel = self.b, self.nest, self.nest.found, self.panel
+        places = [self._place(row, b.sub(0, panel.shift)) for row in range(rows)]
+        kept = [(array, [self.slot, b.constant(row * self.tile.columns)]) for row in range(rows) for array in self.sums]
+        restarts = bool(found.reductions) and all(each.combiner == "addf" for each in found.reductions)
+
+        def start() -> Values:
+            own = b.op(
+                "xori", lanes_below(b, b.add(panel.shift, panel.count), width), lanes_below(b, panel.shift, width)
+            )
+            return [x for at in places for x in nest.along(b, nest.columns, width, at, own).of(found.depth.iter_args)]
+
+        def so_far() -> Values:
+            return [load_vector(b, *each, width) for each in kept]
+
+        def zeros() -> Values:
+            return [b.constant(-0.0, with_lanes(type, width)) for type in found.depth.result_types] * rows
+
+        def step(depths: Counters, at: SSAValue, sums: Values) -> Values:
+            if len(depths) == 1 and len(found.step) == 1:  # a longer step has no instruction to spare
+                self._prefetch(depths, at)
+            right = [load_vector(b, array, [at, panel.start], width) for array in panel.arrays]
+            following: list[SSAValue] = []
+            for row, place in enumerate(places):
+                vectors = nest.along(b, nest.columns, width, {**place, **depths})
+                vectors.bind(found.right.values, right)
+                vectors.bind(carried(nest.depths[-1]), sums[len(following) : len(following) + len(self.sums)])
+                for value, (array, group) in zip(found.left.values, self.strip.packed, strict=False):
+                    vectors.values[value] = b.load(array, [group, at, row])
+                following += vectors.of(yielded(nest.depths[-1].body.block))
+            return following
+
+        def keep(vectors: Values) -> Values:
+            for vector, each in zip(vectors, kept, strict=True):
+                store_vector(b, vector, *each)
+            return ()
+
+        def added() -> Values:
+            return [b.op("addf", *pair) for pair in zip(so_far(), results, strict=True)]
+
+        results = nest.over_depth(b, self.block, b.if_(self.is_first, start, zeros if restarts else so_far), step)
+        return keep(b.if_(self.is_first if restarts else b.constant(True, i1), lambda: results, added))
+
+    def _prefetch(self, depths: Counters, step: SSAValue) -> None:
+        b, nest = self.b, self.nest
+        for array in self.panel.arrays:
+            b.create(kd.PrefetchOp, [array, step, b.add(self.panel.start, sizes.PREFETCHED_STEPS * self.tile.columns)])
+        if not self.strip.packed:
+            nest.prefetch(b, nest.found.left.values, {**self.counters, **depths, nest.rows: self.upcoming})
+
+    def _finish(self) -> Values:
+        b, nest, found, (width, lanes) = self.b, self.nest, self.nest.found, (self.tile.columns, self.tile.lanes)
+        ops = [op for op in body_ops(found.loops[-1].body.block) if op is not found.depth]
+
+        def finish(row: SSAValue, column: Operand, lane: Operand, count: int, mask: SSAValue | None = None) -> None:
+            counters: Counters = {
+                nest.rows: b.add(self.strip.first, row),
+                nest.columns: b.add(self.panel.first, column),
+            }
+            vectors = nest.along(b, nest.columns, count, {**self.counters, **counters}, mask)
+            at = [self.slot, b.add(b.mul(row, width), lane)]
+            vectors.bind(found.depth.results, [load_vector(b, array, at, count) for array in self.sums])
+            vectors.perform(ops)
+
+        def whole() -> Values:
+            b.each(0, self.strip.count, lambda row: finish(row, 0, 0, width))
+            return ()
+
+        def part(index: SSAValue) -> None:
+            column = b.mul(index, lanes)
+            mask, lane = lanes_below(b, b.sub(self.panel.count, column), lanes), b.add(self.panel.shift, column)
+            b.each(0, self.strip.count, lambda row: finish(row, column, lane, lanes, mask))
+
+        def partial() -> Values:
+            b.each(0, b.ceil_div(self.panel.count, lanes), part)
+            return ()
+
+        return b.if_(b.op("eq", self.panel.count, width), whole, partial)
