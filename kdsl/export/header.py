@@ -64,7 +64,7 @@ class CFunctions:
         return "\n\n".join(filter(None, sections)) + "\n"
 
     def definitions(self) -> str:
-        """They have names of their own for parameters, since the runtime's headers define many more macros."""
+        """They follow the runtime's many macros, so they name their parameters themselves and undefine the fields."""
         lines = ["Call call;", "call.device = CURRENT_DEVICE, call.takes_stream_from_ffi = false;"]
         lines.append(f"call.stream = {'stream' if self._interface.on_gpu else 'NULL'};")
         for at, each in enumerate(self._interface.inputs):
@@ -77,7 +77,8 @@ class CFunctions:
             lines += [f"list_blocks(&call, made.{self._blocks});"] * bool(self.array_count)
         lines.append("return *result = made, STATUS_OK;" if self._fields else "return run(&call);")
         functions = [(self._prototype(public=False), "\n    ".join(lines)), *(each[1:] for each in self._helpers())]
-        return "\n".join(f"PUBLIC {prototype} {{\n    {body}\n}}" for prototype, body in functions)
+        undone = [f"#undef {field}" for field in self._fields.values() if field != "defined"]
+        return "\n".join([*undone, *(f"PUBLIC {prototype} {{\n    {body}\n}}" for prototype, body in functions)])
 
     def _prototype(self, *, public: bool) -> str:
         groups = []
@@ -154,8 +155,8 @@ class CFunctions:
         if not on_gpu:
             yield (
                 f"Lets calls use from 1 to {MAX_THREADS} threads, the calling one included, instead of "
-                "KDSL_NUM_THREADS or else one for each CPU. Exports that are linked into one program share them. "
-                "Returns 0 or -1.",
+                "KDSL_NUM_THREADS, or else one for each CPU up to OMP_NUM_THREADS. Exports that are linked into one "
+                "program share them. Returns 0 or -1.",
                 f"int {name}_set_num_threads(int count)",
                 "return set_num_threads(count);",
             )

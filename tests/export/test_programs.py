@@ -72,7 +72,8 @@ def test_the_thread_count(folder):
     }"""
     build(folder, USING_SCALE + main, "./scale.so")
     assert run(folder, KDSL_NUM_THREADS="1") == "1 5"
-    assert run(folder, KDSL_NUM_THREADS="3") == "3 5"
+    assert run(folder, KDSL_NUM_THREADS="3", OMP_NUM_THREADS="1") == "3 5"
+    assert run(folder, OMP_NUM_THREADS="1,4") == "1 5"
     assert run(folder, KDSL_NUM_THREADS="3x").startswith("ValueError: KDSL_NUM_THREADS must be a whole number")
 
 
@@ -162,7 +163,7 @@ def test_a_cpu_that_lacks_a_feature_gets_an_error(arch, old, lacking, new, tmp_p
 
 def größe(int, new, x_shape, x, α, result, NULL, comment: kdsl.Static[str]):
     made = x * (int + new + x_shape + α + result + NULL)
-    return {"default": made, "blocks": made[1:], "1 2": "text\\?"}
+    return {"default": made, "blocks": made[1:], "sched_priority": 1, "defined": 2, "1 2": "text\\?"}
 
 
 @pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])

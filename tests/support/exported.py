@@ -107,7 +107,7 @@ class Exported:
                 span[...] = after
         with open(folder / "result", "rb") as self._results:
             if self._take():
-                kind, message = re.fullmatch(r"(\w+):? ?(.*)", self._results.read().decode(), re.DOTALL).groups()
+                kind, message = re.fullmatch(r"([^:\n]+):? ?(.*)", self._results.read().decode(), re.DOTALL).groups()
                 raise (program.exceptions.get(kind) or getattr(builtins, kind))(message)
             return self._result(program.result)
 

@@ -42,7 +42,7 @@ static int check_driver(const char *name, int status, const char *log) {
     } while (0)
 
 static int connect_driver(void) {
-    void *library = dlsym ? dlopen(DRIVER_LIBRARY, RTLD_NOW) : NULL;
+    void *library = dlopen(DRIVER_LIBRARY, RTLD_NOW);
     if (!library)
         return fail("RuntimeError", "%s needs NVIDIA's driver, and %s cannot be loaded", NAME, DRIVER_LIBRARY);
     for (size_t i = 0; i < LENGTH(driver_names); i++) {

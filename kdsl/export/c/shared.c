@@ -35,9 +35,14 @@ static __thread const Error *last_error;
 static pthread_key_t error_key;  // only to free the error when its thread ends
 static bool has_error_key;
 
+static void forget_error(void *error) {
+    free(error);
+    last_error = NULL;
+}
+
 static void make_error_key(void) {
     stay_loaded();
-    has_error_key = pthread_key_create(&error_key, free) == 0;
+    has_error_key = pthread_key_create(&error_key, forget_error) == 0;
 }
 
 ONE_COPY void SHARED(set_error)(const char *kind, const char *message) {
@@ -102,9 +107,13 @@ static void set_up_pool(void) {
     __atomic_store_n(&pool_is_ready, has_key && pthread_atfork(NULL, NULL, forget_workers) == 0, __ATOMIC_RELEASE);
 }
 
-static int64_t count_cpus(void) {
+// As in Python: OpenMP's variable, which may be a list, gives a worker its share of the cores.
+static int64_t default_threads(void) {
     cpu_set_t cpus;
     long count = sched_getaffinity(0, sizeof cpus, &cpus) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&cpus);
+    const char *text = getenv("OMP_NUM_THREADS");
+    long share = text ? strtol(text, NULL, 10) : 0;
+    if (share > 0 && share < count) count = share;
     return count < 1 ? 1 : count > MAX_THREADS ? MAX_THREADS : count;
 }
 
@@ -114,7 +123,7 @@ ONE_COPY int SHARED(prepare_pool)(void) {
     if (!pool_is_ready) return fail("RuntimeError", "the C library has no room for the state of kdsl's threads");
     if (__atomic_load_n(THREAD_LIMIT, __ATOMIC_RELAXED)) return STATUS_OK;
     const char *text = getenv("KDSL_NUM_THREADS");
-    int64_t count = count_cpus(), unset = 0;
+    int64_t count = default_threads(), unset = 0;
     if (text && text[strspn(text, " \t\n")]) {
         char *rest;
         count = strtoll(text, &rest, 10);

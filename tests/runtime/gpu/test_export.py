@@ -1,10 +1,12 @@
 """CUDA exports, called through their C functions: against the stand-in driver, and on a GPU where there is one."""
 
 import ctypes
+import functools
 import shutil
 from collections import deque
 from ctypes import byref, c_char_p, c_double, c_int64, c_void_p
 
+import fake_cuda
 import numpy as np
 import pytest
 from agreement import marked_line, whole
@@ -146,7 +148,8 @@ def test_results_captured_arrays_and_errors_from_the_device(device, tmp_path):
     assert b"a CUDA graph cannot capture k: it waits" in library.kdsl_k_error()
 
 
-def test_every_status_is_checked_and_nothing_leaks(gpu, stand_in, tmp_path):
+def test_every_status_is_checked_and_nothing_leaks(gpu, stand_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(fake_cuda, "kernels_of", functools.cache(fake_cuda.kernels_of))  # each copy loads the same PTX
     library, result, stream = export(tmp_path, look_up, VECTOR, VECTOR), LookedUp(), c_void_p(stand_in.stream)
     arguments = *vector(stand_in.put(whole(9)), 9), *vector(stand_in.put(whole(7)), 7), byref(result), stream
     assert library.kdsl_k(*arguments) == 0 and library.kdsl_k_free(byref(result), stream) == 0
