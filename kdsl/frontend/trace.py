@@ -84,7 +84,7 @@ def trace_kernel(
     results: list[tuple[SSAValue, np.dtype[Any]]] = []
     with _reporting(t, start):
         try:
-            result = _result(t, calls.inline_function(t, function, variables), results)
+            result = _result(t, calls.inline_function(t, function, variables), results, [])
         except PathEnds:
             result, results = Constant(None), []
     t.b.create(func.ReturnOp, [value for value, _ in results])
@@ -143,7 +143,7 @@ def _argument(t: Trace, name: str, spec: Spec, arguments: Iterator[Array | Scala
     return t.outside.adopt(spec.value, name) if isinstance(spec, Constant) else next(arguments)
 
 
-def _result(t: Trace, value: Value, results: list[tuple[SSAValue, np.dtype[Any]]]) -> Spec:
+def _result(t: Trace, value: Value, results: list[tuple[SSAValue, np.dtype[Any]]], arrays: list[Array]) -> Spec:
     if isinstance(value, Scalar):
         results += [(part, part_type(value.type).dtype) for part in value.parts]
         halves = (part_type(value.type),) * 2
@@ -153,9 +153,11 @@ def _result(t: Trace, value: Value, results: list[tuple[SSAValue, np.dtype[Any]]
         if (known := integer_of(origin)) is not None and known >= 0 and known % 2 == 0:
             return Argument(known // 2)
         results += [(in_ir(t, value), value.dtype), (origin, INT.dtype)]
-        return ArrayResult(value.dtype, value.ndim, read_only=value.writable is False)
+        same_as = next((number for number, earlier in enumerate(arrays) if earlier is value), None)
+        arrays.append(value)
+        return ArrayResult(value.dtype, value.ndim, value.writable is False, same_as)
     if not isinstance(value, Symbolic) and (parts := take_apart(value)):
-        return Record(parts[0], tuple(_result(t, field, results) for field in parts[1]))
+        return Record(parts[0], tuple(_result(t, field, results, arrays) for field in parts[1]))
     if number_type(value) or (is_known(value) and not isinstance(value, list | set | dict)):
         return Constant(value)
     raise CompileError(f"A kernel cannot return {describe(value)}. Return a tuple.")

@@ -74,6 +74,7 @@ class ArrayResult:
     dtype: np.dtype[Any]
     ndim: int
     read_only: bool = False
+    same_as: int | None = None  # the number of an earlier `ArrayResult` that is the same object in Python
 
 
 NEW_ARRAY = -1

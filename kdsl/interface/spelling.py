@@ -6,6 +6,7 @@ An annotation is the compile-time value that the kernel was traced for, or `...`
 
 import ast
 import collections
+import dataclasses
 import inspect
 import keyword
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from kdsl.interface.signature import (
     Shell,
     Signature,
     Spec,
+    array_results,
 )
 
 _PYTHON_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, float, complex)}
@@ -69,7 +71,8 @@ def _spell_result(spec: Spec) -> str:
     if isinstance(spec, Argument):
         return f"argument({spec.position})"
     if isinstance(spec, ArrayResult):
-        return "read_only_array" if spec.read_only else "array"
+        name = "read_only_array" if spec.read_only else "array"
+        return name if spec.same_as is None else f"again({name}, {spec.same_as})"
     if isinstance(spec, Constant):
         return literal(spec.value)
     assert isinstance(spec, Record)
@@ -98,6 +101,8 @@ def read(text: str, results: Iterator[ArraySpec | ScalarSpec]) -> Spelt:
     if not isinstance(definition, ast.FunctionDef) or definition.returns is None:
         raise ValueError("it has the form `(parameters) -> result`")
     result = _read_result(definition.returns, results)
+    if any(each.same_as not in (None, *range(at)) for at, each in enumerate(array_results(result))):
+        raise ValueError("`again` must give the number of an earlier array")
     if next(results, None) is not None:
         raise ValueError("the function has more results than it names")
     return Spelt(inspect.Signature(list(_read_parameters(definition.args))), result)
@@ -161,6 +166,9 @@ def _read_result(node: ast.expr, results: Iterator[ArraySpec | ScalarSpec]) -> S
             return Record(Shell(collections.namedtuple(name, names, rename=True), ()), fields(items))
         case ast.Call(ast.Name("argument"), [ast.Constant(int(position))]):
             return Argument(position)
+        case ast.Call(ast.Name("again"), [array, ast.Constant(int(number))]):
+            if isinstance(again := _read_result(array, results), ArrayResult):
+                return dataclasses.replace(again, same_as=number)
         case ast.Name("array" | "read_only_array" as name):
             if not isinstance(spec := next(results, None), ArraySpec):
                 raise ValueError("it names an array where the function returns none")

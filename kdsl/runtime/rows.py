@@ -276,7 +276,7 @@ class _RowWriter:
             described = self._keep(dtype), NAMES.index(dtype.name), dtype.itemsize
             self._arrays.append(ArrayPart(self._result_count, *described, spec.ndim, flags))
             self._result_count += packed_array_length(spec.ndim)
-            return Part(Make.ARRAY, index=len(self._arrays) - 1)
+            return Part(Make.ARRAY, index=len(self._arrays) - 1 if spec.same_as is None else spec.same_as)
         assert isinstance(spec, ScalarSpec)
         index, self._result_count = self._result_count, self._result_count + 1
         if spec.python:

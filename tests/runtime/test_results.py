@@ -85,6 +85,17 @@ def test_results_that_share_a_block_alias_and_keep_it(run):
     assert odd.tolist() == [-1, 5, 7]
 
 
+def views_twice(x):
+    given, new = x[1:], (x + 1)[::2]
+    return given, new, x[1:], (given, new)
+
+
+def test_a_view_that_is_returned_twice_is_one_object(run):
+    from_text = kdsl.from_ir(kdsl.kernel(views_twice).lower(np.zeros(6)).ir("traced"))
+    for given, new, equal, again in (run(views_twice, np.zeros(6)), from_text(np.zeros(6))):
+        assert again[0] is given and again[1] is new and equal is not given and new.tolist() == [1, 1, 1]
+
+
 def test_a_new_array_owns_its_data(run):
     array = run(sized, 2, 3)
     assert array.flags.owndata and array.flags.writeable and array.base is None

@@ -65,6 +65,8 @@ def _serve(connection):
     os.environ.setdefault("KDSL_NUM_THREADS", _THREADS)
     # Sleeping threads are otherwise woken only for more work than CPython can repeat in good time.
     mock.patch("kdsl.runtime.pool.MIN_WAKING_CYCLES", 0).start()
+    mock.patch("kdsl.rewrites.gpu.scatters.LEAST_ITERATIONS", 3).start()  # and likewise on a GPU
+    mock.patch("kdsl.rewrites.gpu.scans.LONGEST_IN_ORDER", 2).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, and no crash
     connection.send(None)
     while True:
