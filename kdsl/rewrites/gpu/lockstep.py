@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from xdsl.dialects import scf
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.dialects import kd
@@ -49,10 +50,14 @@ class Lockstep:
                 self._each(op)
             elif isinstance(op, Access) and op in self._vectors:
                 self._vector(op)
+            elif isinstance(op, kd.IndexOp):
+                self._indices(op)
             elif isinstance(op, Failing) or self._is_constant(op):
                 self._once(op)
             elif isinstance(op, scf.IfOp) and self._agree(op.cond):
                 self._branch(op)
+            elif isinstance(op, scf.IfOp) and kd.RARELY in op.attributes and op.results:
+                self._rare_branch(op)
             elif isinstance(op, Loop) and self._agree(op.lb) and self._agree(op.ub):
                 self._loop(op)
             else:
@@ -73,6 +78,35 @@ class Lockstep:
             if (key := _key(copier, op)) not in self._known:
                 self._known[key] = copier.copy(op)
             copier.bind(op.results, self._known[key])
+
+    def _indices(self, op: kd.IndexOp) -> None:
+        """One test finds that none of them is negative or out of range."""
+        b = self._b
+        new = {key: copier for copier in self._copiers if (key := _key(copier, op)) not in self._known}
+        if len(new) > 1:
+            plain = [copier.get(op.index) for copier in new.values()]
+            tests = [b.op("ult", *copier.get_all((op.index, op.extent))) for copier in new.values()]
+            checked = self._rarely(
+                b.not_(b.all(tests)), lambda: [each.copy(op)[0] for each in new.values()], lambda: plain
+            )
+            self._known |= {key: [index] for key, index in zip(new, checked, strict=True)}
+        self._once(op)
+
+    def _rare_branch(self, op: scf.IfOp) -> None:
+        """One test finds that none of them takes it."""
+
+        def apart() -> Values:
+            self._each(op)
+            return self._all(op.results)
+
+        condition = self._b.any(self._all([op.cond]))
+        self._bind(op.results, self._rarely(condition, apart, lambda: self._block(op.false_region.block)))
+
+    def _rarely(self, condition: SSAValue, then: Callable[[], Values], otherwise: Callable[[], Values]) -> Values:
+        results = self._b.if_(condition, then, otherwise)
+        if integer_of(condition) is None:
+            self._b.last.attributes[kd.RARELY] = UnitAttr()
+        return results
 
     def _vector(self, op: Access) -> None:
         for at in range(0, len(self._copiers), self._width):

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.costs import INTEGER_DIVISIONS, op_cost, usual_ops
+from kdsl.analysis.slices import inputs_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
-from kdsl.dialects.opcodes import integer_of, opcode_of
-from kdsl.dialects.structure import AnyLoop, blocks_of
+from kdsl.dialects.opcodes import integer_of, is_arithmetic, opcode_of
+from kdsl.dialects.structure import AnyLoop, blocks_of, carried
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.indices import Unraveller, shifted_left, shifted_right, take_turns
@@ -75,6 +76,7 @@ class Sweep:
         plain = plain or not scope.aliasing.disjoint
         b, copies = scope.b, 1 if plain else most_copies(band.ops)
         self.band, self._b, self._scope = band, b, scope
+        self._steps = _accumulating_steps(band)
         lanes, most = band.lanes[band.fastest], copies if rows == 1 else 1
         self.vectors = Vectors(scope, band.fastest, lanes, band.accesses, most)
         counts = band.counts(Copier(b)) if len(band.loops) > 1 else []
@@ -165,13 +167,32 @@ class Sweep:
         b, band = self._b, self.band
         copiers = [copier.fork(overrides(at)) for at in range(len(places))]
         is_apart = len(places) > 1 and kd.ACCURATE in band.accurate_loop.attributes  # the total then rounds once
+        first = [combiner.start(b) for combiner in combiners] if is_apart else totals
         for at, (each, place) in enumerate(zip(copiers, places, strict=True)):
-            band.enter(each, place, [combiner.start(b) for combiner in combiners] if at or is_apart else totals)
-        (lockstep(copiers) if lockstep else Lockstep(copiers, self._scope, self.vectors.accesses, width)).run(band.ops)
-        parts = [band.totals(each) for each in copiers]
+            band.enter(each, place, [combiner.start(b) for combiner in combiners] if at else first)
+        runner = lockstep(copiers) if lockstep else Lockstep(copiers, self._scope, self.vectors.accesses, width)
+        runner.run(op for op in band.ops if op not in self._steps)
+        if self._steps:  # a chain takes one instruction for each term, where a tree takes two
+            for each, place in zip(copiers, places, strict=True):
+                band.enter(each, place, first)
+                for op in self._steps:
+                    each.visit(op)
+                first = band.totals(each)
+        parts = [band.totals(each) for each in copiers[-1 if self._steps else 0 :]]
         while len(parts) > 1:
             parts = [combine_all(b, combiners, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
         return combine_all(b, combiners, totals, parts[0]) if is_apart else parts[0]
+
+
+def _accumulating_steps(band: Band) -> list[Operation]:
+    """The ops that take the totals to their next values, if they are all arithmetic. They can then run last."""
+    totals: set[SSAValue] = {value for loop in band.loops for value in carried(loop)}
+    steps = []
+    for op in band.ops if totals else ():
+        if not totals.isdisjoint(inputs_of(op)):
+            totals.update(op.results)
+            steps.append(op)
+    return steps if all(map(is_arithmetic, steps)) else []
 
 
 def combine_all(b: Builder, combiners: Sequence[Combiner], earlier: Values, later: Values) -> Values:
