@@ -1,5 +1,6 @@
 """The examples, the benchmark's kernels and the manual's code blocks all run."""
 
+import os
 import re
 import runpy
 import subprocess
@@ -33,6 +34,12 @@ def test_each_stage_of_the_scheduled_product_is_right(capsys):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_benchmark_kernels_are_right(target):
     subprocess.run([sys.executable, ROOT / "benchmarks" / "race.py", "--check", target], check=True)
+
+
+def test_with_no_gpu_its_command_says_what_to_install():
+    command, hidden = [sys.executable, ROOT / "benchmarks" / "gpu.py"], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, env=hidden, capture_output=True, text=True)
+    assert done.returncode == 1 and "pip install 'kdsl[cuda13]'" in done.stderr
 
 
 def test_a_sample_of_the_benchmarks_assembles_with_no_spills():

@@ -98,6 +98,16 @@ def matmul(a, b):
     return a @ b
 
 
+@pytest.mark.parametrize(
+    ("narrow", "wide", "name"), [(f16, f32, "f16"), (bf16, f32, "bf16"), (np.int8, np.int32, "s8")]
+)
+def test_narrow_types_are_copied_ahead_and_go_to_the_tensor_cores(only, narrow, wide, name):
+    only(1)
+    kernel = kdsl.kernel(lambda a, b: np.matmul(a, b.T, dtype=wide) + 1, cache=False)
+    ptx = kernel.lower(*[kdsl.spec(narrow, 2)] * 2, target="cuda").ptx()
+    assert re.search(rf"mma\.sync\S*\.{name}\.{name}\.", ptx) and "cp.async.cg" in ptx
+
+
 def min_plus(a, b):
     return (a[:, :, None] + b).min(1)
 

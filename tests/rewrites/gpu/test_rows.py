@@ -38,6 +38,12 @@ def test_a_row_that_fits_the_registers_is_read_and_written_once():
     assert "ld.global.v4" not in first and ".local" not in first and "shfl.sync" in first
 
 
+@pytest.mark.parametrize(("length", "rows_in_a_block"), [(256, 8), (2048, 1)])
+def test_a_row_gets_a_warp_or_a_block(length, rows_in_a_block):
+    (launch,) = traffic_of(lambda x: x.max(axis=1), singles(16, length)).launches
+    assert launch[1] == 16 // rows_in_a_block
+
+
 def test_long_rows_are_split_among_blocks():
     arguments = singles(1, 17000), singles(17000), singles(1, 17000), singles(1)
     launches = traffic_of(test_several_loops_over_a_row.function, *arguments).launches
