@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Do all that needs a GPU: the tests, the tests from CUDA C++, and the benchmarks.
+"""Do all that needs a GPU: the tests, the tests from CUDA C++ and of CUTLASS, and the benchmarks.
 
     python3 gpu.py                      every step but `assemble`
     python3 gpu.py tests race           only these
@@ -21,17 +21,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", "--tb=short", "-p", "no:cacheprovider"]
 CUDA_CPP = "tests/runtime/gpu/test_cuda_cpp.py"
+CUTLASS = "tests/clients/test_cutlass.py"
 STEPS = {
     "tests": [
         *PYTEST,
         "--ignore",
         CUDA_CPP,
         "--ignore",
+        CUTLASS,
+        "--ignore",
         "tests/tools/test_universe.py",
         "-k",
         "(cuda or cupy or torch or gpu) and not ([sim or simulator)",
     ],
     "cpp": [*PYTEST, CUDA_CPP, "-k", "not sim"],
+    "cutlass": [*PYTEST, CUTLASS, "-k", "a_gpu"],
     "race": ["benchmarks/gpu_race.py"],
     "launches": ["benchmarks/launches.py"],
     "matmul": ["benchmarks/gpu_matmul.py"],

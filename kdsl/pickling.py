@@ -6,6 +6,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from kdsl.cache.packages import is_users
+from kdsl.interface.ctypes_pickling import allow_pickling
 from kdsl.interface.rewrites import Rewrite, Rule
 from kdsl.language.sources import Source, code_digest, nested_codes, signature_of, source_of
 
@@ -52,6 +53,7 @@ def sources_to_send(function: FunctionType, rewrites: object) -> dict[str, Sourc
             sources[code_digest(value.__code__)] = source_of(value)
             pending += _used_by(value)
         else:
+            allow_pickling(value)
             pending += _held_by(value)
     return sources
 

@@ -45,7 +45,7 @@ class Calls:
             case gpu.LaunchFuncOp():
                 callee = self._callee(op, op.kernel, arguments := op.kernelOperands)
             case _:
-                return [op.target] if isinstance(op, tile.CopyAsyncOp) else written_in(op)
+                return [op.target] if isinstance(op, tile.CopyAsyncOp) else written_in(op, visibly=True)
         return [arguments[position] for position in self.written_positions(callee)]
 
     def _callee(self, op: Operation, symbol: SymbolRefAttr, arguments: Sequence[SSAValue]) -> Function:

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.prover import Prover
-from kdsl.dialects import kd
+from kdsl.dialects import foreign, kd
 from kdsl.dialects.opcodes import constant_of, definition, integer_of, opcode_of
 from kdsl.dialects.structure import Access, AnyLoop, Failing, Loop, blocks_of, body_ops, carried, counter, inner_ops
 from kdsl.dialects.types import array_type, bit_width, is_float
@@ -20,6 +20,7 @@ LIBRARY_OPCODES = frozenset(
 )
 INTEGER_DIVISIONS = frozenset({"floordivsi", "floormod", "divsi", "remsi", "divui", "remui"})
 _SIMPLE, _DIVISION, _LIBRARY, _ATOMIC = 0.4, 4.5, 16.0, 18.0
+_CALL = 50.0
 _LATENCY = 4.0  # of a floating-point operation that the next iteration waits for
 _CACHE_LINE_BITS, _CACHE_MISS = 512, 2.0
 _USUAL_TRIPS, _TRIPS_FROM_DATA = 100, 16
@@ -30,6 +31,8 @@ def op_cost(op: Operation) -> float:
     opcode = opcode_of(op)
     if isinstance(op, kd.Atomic):
         return _ATOMIC
+    if type(op) is foreign.CallOp:
+        return _CALL
     if opcode in LIBRARY_OPCODES:
         return _LIBRARY
     if opcode in INTEGER_DIVISIONS:
@@ -89,8 +92,8 @@ class Costs:
         return cost
 
     def _vector_op(self, op: Operation, lanes: Lanes, width: int) -> float:
-        if isinstance(op, kd.Atomic):
-            return width * (_ATOMIC + 2)
+        if isinstance(op, kd.Atomic | foreign.CallOp):
+            return width * (op_cost(op) + 2)
         if isinstance(op, Access) and not lanes.is_uniform(*op.operands):
             return self._access(op, lanes, width)
         if isinstance(op, kd.PrefetchOp):

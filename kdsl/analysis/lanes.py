@@ -6,10 +6,21 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.analysis.memory import Allocation, is_opaque
-from kdsl.dialects import kd
+from kdsl.analysis.memory import Allocation, foreign_calls_in, is_opaque
+from kdsl.dialects import foreign, kd
 from kdsl.dialects.opcodes import integer_of, opcode_of
-from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, inner_ops, sources, yielded
+from kdsl.dialects.structure import (
+    AnyLoop,
+    Loop,
+    blocks_of,
+    body_ops,
+    carried,
+    counter,
+    enclosing,
+    inner_ops,
+    sources,
+    yielded,
+)
 from kdsl.dialects.types import ArrayType
 
 _LARGEST_STRIDE = 1 << 20
@@ -22,7 +33,8 @@ class Lanes:
         while self._changed:
             self._changed = False
             self._visit(loop.body.block)
-        self.possible = not any(map(_needs_own_thread, inner_ops(loop))) and not any(
+        ops = [op for op in inner_ops(loop) if not _is_only_call(op, loop)]
+        self.possible = not any(map(_needs_own_thread, ops)) and not any(
             isinstance(value.type, ArrayType) and stride != 0 for value, stride in self._strides.items()
         )
 
@@ -75,7 +87,7 @@ class Lanes:
 
     def _transfer(self, op: Operation) -> int | None:
         strides = [self.stride(operand) for operand in op.operands]
-        if isinstance(op, kd.Atomic):
+        if isinstance(op, kd.Atomic | foreign.CallOp):
             return None
         if all(stride == 0 for stride in strides):
             return 0
@@ -92,6 +104,14 @@ class Lanes:
             case _:
                 return None
         return stride if abs(stride) <= _LARGEST_STRIDE else None
+
+
+def _is_only_call(op: Operation, loop: Loop) -> bool:
+    """Lanes take turns at it, and so keep the order of a thread's calls. Two calls might be a lock and its release."""
+    if type(op) is not foreign.CallOp or any(isinstance(inner, Allocation) for inner in inner_ops(loop)):
+        return False
+    nearest = next(outer for outer in enclosing(op) if isinstance(outer, AnyLoop))
+    return nearest is loop and len(foreign_calls_in(loop)) == 1
 
 
 def _needs_own_thread(op: Operation) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from xdsl.dialects import func, scf
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue, Use
 
-from kdsl.dialects import device, kd, launch, simd
-from kdsl.dialects.array import Iterating
+from kdsl.dialects import device, foreign, kd, launch, simd
+from kdsl.dialects.array import Iterating, MatmulOp, ViewOp
 from kdsl.dialects.functions import DISJOINT
 from kdsl.dialects.opcodes import is_arithmetic
+from kdsl.dialects.regions import PrimitiveOp
 from kdsl.dialects.structure import Access, AnyLoop, Failing, defined_in, inner_ops, precedes, sources
 from kdsl.dialects.types import ArrayType
 
@@ -16,6 +17,7 @@ Roots = frozenset[SSAValue]
 _READS = (kd.LoadOp, kd.UpdateOp, kd.Atomic)
 _WRITES = (kd.Write, simd.StoreOp)
 _STRUCTURE = (AnyLoop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, func.ReturnOp, launch.TasksOp, launch.GridOp)
+_ONLY_READ = (MatmulOp, ViewOp, PrimitiveOp, kd.PrintOp)
 _VIEWS = (kd.ViewOp, kd.StridedOp)
 Allocation = kd.AllocOp | kd.ScratchOp
 _KNOWN = (Access, Failing, simd.LoadOp, simd.StoreOp, device.LoadOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
@@ -45,13 +47,26 @@ def accesses_in(op: Operation) -> list[Access]:
     return [inner for inner in op.walk() if isinstance(inner, Access)]
 
 
-def written_in(op: Operation) -> list[SSAValue]:
-    """The arrays that `op`, or any op inside it, may write."""
+def written_in(op: Operation, *, visibly: bool = False) -> list[SSAValue]:
+    """The arrays that `op`, or any op inside it, may write. `visibly` leaves out those not lent to foreign code."""
     arrays: dict[SSAValue, None] = {}
     for inner in op.walk():
-        if isinstance(inner, _WRITES) or ((inner is not op or not inner.regions) and is_opaque(inner)):
+        if type(inner) is foreign.OffloadOp:
+            arrays.update(dict.fromkeys(inner.written))
+        elif visibly and type(inner) is foreign.CallOp:
+            arrays.update(dict.fromkeys(inner.lent))
+        elif isinstance(inner, _WRITES) or ((inner is not op or not inner.regions) and is_opaque(inner)):
             arrays.update((operand, None) for operand in inner.operands if isinstance(operand.type, ArrayType))
     return list(arrays)
+
+
+def writers_in(op: Operation) -> list[Operation]:
+    """The ops in it that may write memory, also at `traced`."""
+    return [it for it in op.walk() if isinstance(it, kd.Write) or (is_opaque(it) and not isinstance(it, _ONLY_READ))]
+
+
+def foreign_calls_in(op: Operation) -> list[foreign.CallOp]:
+    return [inner for inner in op.walk() if type(inner) is foreign.CallOp]
 
 
 def written_outside(op: Operation) -> list[SSAValue]:

@@ -2,6 +2,7 @@
 
 import builtins
 import collections
+import ctypes
 import dataclasses
 import functools
 import struct
@@ -12,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kdsl.cache.packages import is_library, is_users, library_name, version_of
+from kdsl.interface.ctypes_objects import c_type_of, is_c_function, obstacle_to
 from kdsl.language.sources import code_digest, text_of
 
 LEFT_OUT = frozenset(
@@ -52,6 +54,8 @@ def describe(value: Any, survey: Numbering) -> object:
         return "array", kind.__module__, kind.__qualname__, repr(value.dtype), int(value.ndim)
     if issubclass(kind, types.ModuleType):
         return _module(value, survey)
+    if (described := _of_ctypes(value, survey)) is not None:
+        return described
     if callable(value) and (issubclass(kind, type) or is_library(kind.__module__)):
         if named := library_name(value):
             return "library", survey.number(named[0]), named[1]
@@ -60,6 +64,18 @@ def describe(value: Any, survey: Numbering) -> object:
     if issubclass(kind, type):
         return _class(value, survey)
     return "instance", survey.number(kind), _native_state(value, survey), _python_state(value, survey)
+
+
+def _of_ctypes(value: Any, survey: Numbering) -> object:
+    """Neither addresses nor paths count, since code is linked to the functions that the present process has."""
+    if is_c_function(value):
+        types = [*map(c_type_of, value.argtypes or ()), c_type_of(value.restype)]
+        return "C function", types, obstacle_to(value), survey.number(ctypes.ArgumentError)
+    if issubclass(type(value), ctypes.CDLL):
+        declared = {name: it for name, it in vars(value).items() if is_c_function(it) and it.argtypes is not None}
+        members = [(name, survey.number(declared[name])) for name in sorted(declared)]
+        return "C library", survey.number(type(value)), survey.namespace(vars(value)), members
+    return c_type_of(value)
 
 
 def _module(module: types.ModuleType, survey: Numbering) -> object:

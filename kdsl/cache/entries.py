@@ -3,14 +3,16 @@
 import dataclasses
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdsl.cache.descriptions import NoFingerprint
 from kdsl.cache.survey import Survey
+from kdsl.interface.ctypes_objects import callee_of
 from kdsl.interface.dtypes import dtype_named, is_supported
+from kdsl.interface.imports import CppUnit, Import
 from kdsl.interface.program import Axis, Binary
 from kdsl.interface.signature import Argument, ArrayResult, ArraySpec, Constant, Record, ScalarSpec, Shell
 
@@ -41,17 +43,34 @@ def read_outline(content: bytes, survey: Survey) -> Outline:
     return Outline(frozenset(written), result, dict(exceptions), broadcasts, dict(unread))
 
 
-def write_binary(binary: Binary) -> bytes:
-    fields = dataclasses.asdict(binary)
+def write_binary(binary: Binary, functions: Sequence[object] = ()) -> bytes:
+    """A ctypes function stands as its position among `functions`."""
+    fields: dict[str, Any] = vars(binary) | {"imports": [_encode_import(each, functions) for each in binary.imports]}
     object_code: bytes = fields.pop("object_code")
     return json.dumps(fields).encode() + b"\n" + object_code
 
 
-def read_binary(content: bytes) -> Binary:
+def read_binary(content: bytes, functions: Sequence[object] = ()) -> Binary:
     header, _, object_code = content.partition(b"\n")
     fields: dict[str, Any] = json.loads(header)
+    fields["imports"] = [_decode_import(each, functions) for each in fields["imports"]]
     fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     return Binary(object_code, **fields)
+
+
+def _encode_import(callee: Import, functions: Sequence[object]) -> list[Any]:
+    if isinstance(callee, CppUnit):
+        return [callee.name, callee.source, callee.includes]
+    if (position := next((at for at, each in enumerate(functions) if each is callee.pointer), None)) is None:
+        raise NoFingerprint(f"{callee.name} cannot be found again")
+    return [position]
+
+
+def _decode_import(encoded: list[Any], functions: Sequence[object]) -> Import:
+    if len(encoded) == 1:
+        return callee_of(functions[encoded[0]])
+    name, source, includes = encoded
+    return CppUnit(name, source, tuple(includes))
 
 
 def _encode(value: Any, survey: Survey) -> list[Any]:

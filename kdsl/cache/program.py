@@ -13,11 +13,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from kdsl.cache import routes, store
+from kdsl.cache.descriptions import NoFingerprint
 from kdsl.cache.entries import Outline, read_binary, read_outline, write_binary, write_outline
 from kdsl.cache.routes import Step
 from kdsl.cache.survey import Survey
 from kdsl.cache.toolchain import is_as_imported, toolchain_key
 from kdsl.cache.untraced import add_untraced_reads
+from kdsl.interface.ctypes_objects import is_c_function
 from kdsl.interface.options import Options
 from kdsl.interface.program import Binary, Layout, Program, Read, Target, Tier
 from kdsl.interface.signature import Signature
@@ -51,6 +53,8 @@ class CachedProgram:
         self._fingerprint: str | None = None
         self._state: str | None = None
         """Of the rewrites, before they first ran. Those of the later levels run again in each build."""
+        self._c_functions: list[object] = []
+        """In the order of the survey, which is the same in each process that has this fingerprint."""
         self.captured: tuple[Any, ...]
         self.reads: tuple[Read, ...]
         if (outline := self._look_up()) is None:
@@ -75,10 +79,11 @@ class CachedProgram:
     def build(self, target: Target, arch: str | None, layouts: Mapping[int, Layout], tier: Tier) -> Binary:
         version = target, arch, sorted(layouts.items()), tier
         if self._fingerprint and (content := store.read(store.key_of(self._fingerprint, version))):
-            return read_binary(content)
+            return read_binary(content, self._c_functions)
         binary = self.traced().build(target, arch, layouts, tier)
         if self._fingerprint and is_as_imported() and self._state == self._state_of_rewrites():
-            store.write(store.key_of(self._fingerprint, version), write_binary(binary))
+            with contextlib.suppress(NoFingerprint):
+                store.write(store.key_of(self._fingerprint, version), write_binary(binary, self._c_functions))
         return binary
 
     def _survey(self) -> Survey:
@@ -101,6 +106,7 @@ class CachedProgram:
                     fingerprint = self._finish(survey, self.captured)
                     if content := store.read(fingerprint):
                         outline, self._fingerprint = read_outline(content, survey), fingerprint
+                        self._c_functions = list(filter(is_c_function, survey.objects))
                         return outline
         return None
 
@@ -130,6 +136,7 @@ class CachedProgram:
         if None in captured_numbers:
             return None
         fingerprint = self._finish(survey, traced.captured)
+        self._c_functions = list(filter(is_c_function, survey.objects))
         store.write(fingerprint, write_outline(_outline(traced), survey))
         route, known = [list(map(list, steps)), captured_numbers], _read_routes(key)
         if route not in known:

@@ -18,6 +18,7 @@ from kdsl.codegen.atomics import AtomicEmitter
 from kdsl.codegen.blocks import call_words
 from kdsl.codegen.emitter import LIKELY, Parts, emits
 from kdsl.codegen.errors import ErrorSites
+from kdsl.codegen.imports import Imports
 from kdsl.codegen.values import (
     I32,
     I64,
@@ -30,7 +31,7 @@ from kdsl.codegen.values import (
     native_type,
     part_types,
 )
-from kdsl.dialects import kd, launch, packed
+from kdsl.dialects import foreign, kd, launch, packed
 from kdsl.dialects.types import array_type, text_of
 from kdsl.interface.abi import (
     MAX_ERROR_VALUES,
@@ -58,6 +59,7 @@ class Host(NamedTuple):
     functions: Mapping[str, Native]
     allocates: bool
     on_gpu: bool
+    imports: Imports
 
 
 def declare(module: Native, function: func.FuncOp) -> Native:
@@ -177,6 +179,11 @@ class HostEmitter(AtomicEmitter):
     def _print(self, op: kd.PrintOp) -> None:
         texts = (c_string(self.b.module, text_of(text)) for text in (op.template, op.classes))
         self._pass_on(call(self.b, PRINT, I32, *texts, self.put(self.values(op.values), self.slots(len(op.values)))))
+
+    @emits(foreign.CallOp)
+    def _call_out(self, op: foreign.CallOp) -> Parts:
+        type, *_ = *self.types(op.results), ir.VoidType()
+        return [self._host.imports.call(self.b, op.callee.data, type, self.values(op.arguments))][: len(op.results)]
 
     @emits(kd.PollOp)
     def _poll(self, op: kd.PollOp) -> None:

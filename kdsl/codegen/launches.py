@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from kdsl.codegen import memory
 from kdsl.codegen.blocks import allocate_on_device, call_words
+from kdsl.codegen.cuda.offloads import unit_of
 from kdsl.codegen.device import can_fail, parameter_order
 from kdsl.codegen.emitter import Parts, emits
 from kdsl.codegen.host import Host, HostEmitter
@@ -24,11 +25,12 @@ from kdsl.codegen.values import (
     stored_type,
     to_stored,
 )
-from kdsl.dialects import kd, launch
+from kdsl.dialects import foreign, kd, launch
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.types import array_type
 from kdsl.interface.abi import FETCHED_BYTES, OUT_OF_MEMORY, RECORD_BYTES, TEMPORARY, DeviceContext
 from kdsl.interface.dtypes import NAMES
+from kdsl.interface.imports import DECLINED
 
 
 def workspace_bytes(module: ModuleOp) -> int:
@@ -76,6 +78,15 @@ class LaunchEmitter(HostEmitter):
     def _check_status(self, op: Operation, name: str, status: Native) -> None:
         message = f"{name} failed with CUDA driver error {{}}"
         self.fail_unless(self.b.icmp_signed("==", status, I64(0)), op, "RuntimeError", message, status)
+
+    @emits(foreign.OffloadOp)
+    def _offload(self, op: foreign.OffloadOp) -> Native:
+        b, unit, parts = self.b, unit_of(op), self.values(op.arguments)
+        words = self.put([to_stored(b, part) for part in parts], self.slots(len(parts)))
+        status = b.sext(self._host.imports.call(b, unit, I32, [self._context("stream"), words]), I64)
+        done, declined = (b.icmp_signed("==", status, I64(number)) for number in (0, DECLINED))
+        self.fail_unless(b.or_(done, declined), op, "RuntimeError", f"{unit.name} failed with CUDA error {{}}", status)
+        return done
 
     @emits(launch.WorkspaceOp)
     def _workspace(self, op: launch.WorkspaceOp) -> Parts:

@@ -10,12 +10,14 @@ from kdsl.codegen.device import emit_device
 from kdsl.codegen.errors import ErrorSites
 from kdsl.codegen.hooks import emit_hooked_device
 from kdsl.codegen.host import Host, HostEmitter, declare, emit_packed_function
+from kdsl.codegen.imports import Imports
 from kdsl.codegen.launches import LaunchEmitter, waits, workspace_bytes
 from kdsl.dialects import kd
 from kdsl.dialects.functions import functions_of, kernel_of
 from kdsl.dialects.packed import ENTRY
 from kdsl.dialects.types import text_of
 from kdsl.interface.abi import DeviceType
+from kdsl.interface.imports import Import
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Emitted:
     device_functions: tuple[str, ...]
     workspace_bytes: int
     waits: bool
+    imports: tuple[Import, ...]
 
 
 def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
@@ -41,11 +44,11 @@ def emit_module(module: ModuleOp, *, hooked: bool = False) -> Emitted:
     functions = {function.sym_name.data: declare(native, function) for function in functions_of(module)}
     entry = next(function for function in functions_of(module) if ENTRY in function.attributes)
     on_gpu = DeviceType[text_of(entry.attributes[ENTRY])] is not DeviceType.CPU
-    host = Host(sites, functions, any(isinstance(op, kd.AllocOp) for op in module.walk()), on_gpu)
+    host = Host(sites, functions, any(isinstance(op, kd.AllocOp) for op in module.walk()), on_gpu, Imports())
     for function in functions_of(module):
         common = functions[function.sym_name.data], host
         (LaunchEmitter(*common, kernels) if on_gpu else HostEmitter(*common)).emit_function(function)
     name = f"__tvm_ffi_{kernel_of(module).sym_name.data}"
     emit_packed_function(native, name, functions[entry.sym_name.data], host)
     names = tuple(kernel.sym_name.data for kernel in kernels)
-    return Emitted(str(native), name, device, names, workspace_bytes(module), waits(module))
+    return Emitted(str(native), name, device, names, workspace_bytes(module), waits(module), host.imports.all)

@@ -31,6 +31,7 @@ from kdsl.interface.program import Axis, Binary, Layout, Read, Target, Tier
 from kdsl.interface.signature import ArraySpec, Constant, ScalarSpec, Signature, Static, leaves
 from kdsl.language.errors import CompileError
 from kdsl.lowering import pipeline
+from kdsl.lowering.foreign import keep_to_target
 from kdsl.lowering.versions import Request
 from kdsl.native.machine import gpu_machine
 from kdsl.native.processor import Gpu
@@ -119,6 +120,7 @@ class TextProgram:
                 pipeline.to_scheduled(module, Request(layouts, [tier]), processor)
             elif isinstance(processor, Gpu) and not processor.is_simulated:
                 _require_capability(module, processor)
+            keep_to_target(module, on_gpu=target != "cpu", can_offload=target == "cuda")
             if self._level != "split":
                 pipeline.to_split(module, DeviceType.CPU if target == "cpu" else DeviceType.CUDA)
             binary = binary_of(module, target, arch)

@@ -38,6 +38,8 @@ def rehearse(
     leaves: Sequence[Leaf],
     allocate: Callable[[int], int],
 ) -> list[Launch]:
+    if code.imports:
+        raise ValueError(f"this kernel hands work to {code.imports[0].name}, whose launches cannot be listed")
     stage = _Stage(functions, allocate)
     results = (abi.PackedValue * (1 + sum(isinstance(op, packed.PutOp) for op in module.walk())))()
     values = [stage.pack(leaf) for leaf in leaves]

@@ -153,7 +153,8 @@ def binary_of(split: ModuleOp, target: Target, arch: str | None) -> Binary:
         code = emit_module(split, hooked=target == "sim")
     device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
     object_code = host_machine().object_code(code.host, scheduled=True)
-    return Binary(object_code, code.entry, device_code, code.device_functions, code.workspace_bytes, code.waits)
+    on_device = device_code, code.device_functions, code.workspace_bytes, code.waits
+    return Binary(object_code, code.entry, *on_device, imports=code.imports)
 
 
 def _captured_spec(array: Any, name: str) -> ArraySpec:

@@ -15,13 +15,23 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from kdsl.dialects import array, device, kd, launch, packed, sim, simd, tile
+from kdsl.dialects import array, device, foreign, kd, launch, packed, sim, simd, tile
 from kdsl.dialects.locations import UNKNOWN, positions_of
 from kdsl.dialects.opcodes import constant_of
 from kdsl.interface.registry import registered_dialects
 
 _DIALECTS = (builtin.Builtin, func.Func, arith.Arith, math.Math, scf.Scf, gpu.GPU)
-OWN_DIALECTS = (kd.KD, array.ARRAY, simd.SIMD, launch.LAUNCH, device.DEVICE, tile.TILE, sim.SIM, packed.PACKED)
+OWN_DIALECTS = (
+    kd.KD,
+    array.ARRAY,
+    simd.SIMD,
+    launch.LAUNCH,
+    device.DEVICE,
+    tile.TILE,
+    sim.SIM,
+    packed.PACKED,
+    foreign.FOREIGN,
+)
 _LONGEST_NUMBER = 8  # characters, in the name of a constant
 
 

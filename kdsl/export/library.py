@@ -15,6 +15,7 @@ from kdsl.export.printing import Prints
 from kdsl.export.source import Version, source_files, x86_level
 from kdsl.interface.program import Layout, Tier
 from kdsl.interface.signature import ArraySpec
+from kdsl.language.errors import CompileError
 from kdsl.lowering.versions import Request
 from kdsl.native.machine import ARCHITECTURES, Machine
 from kdsl.native.processor import Gpu, Processor
@@ -42,6 +43,8 @@ def write_library(
     for request in _requests(interface, layouts):
         prints.take_from(module := split(request, Gpu.of(device) if device else Processor.of(host)))
         code = emit_module(module)
+        if code.imports:
+            raise CompileError(f"A kernel that calls {code.imports[0].name or 'a ctypes function'} cannot be exported.")
         ptx = device.assembly(code.device) if device and code.device_functions else ""
         versions.append(Version(code, ptx, any(kd.RESULT in op.attributes for op in module.walk())))
     files = source_files(interface, versions, prints, host, device) | {"pool.o": pool_object(host.triple)}

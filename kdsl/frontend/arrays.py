@@ -24,6 +24,8 @@ from kdsl.frontend.elements import (
     viewed,
 )
 from kdsl.frontend.evaluation import run_python
+from kdsl.frontend.memory_order import ordered_like
+from kdsl.frontend.pointers import interface_of
 from kdsl.frontend.selections import selection_of
 from kdsl.frontend.ufuncs import apply_ufunc, loop_kinds
 from kdsl.frontend.values import (
@@ -56,6 +58,10 @@ def array_attribute(t: Trace, array: Array, name: str) -> Value:
             return getattr(array, name)
         case "itemsize":
             return array.dtype.itemsize
+        case "ctypes":
+            return interface_of(t, array)
+        case "strides":
+            t.orders.asked.add(array.base)
         case "flat":
             return Flat(array)
         case "real" | "imag" if array.dtype.kind == "c":
@@ -233,6 +239,7 @@ PRIMITIVES: dict[Any, Callable[..., Value]] = {
     primitives.view: _view,
     primitives.stretch: lambda t, array, shape: broadcasting.broadcast_to(t, array, computing.new_shape(t, shape)),
     primitives.strides_of: lambda t, array: tuple(map(number_of, t.b.strides(in_ir(t, array)))),
+    primitives.ordered_like: ordered_like,
     primitives.strided: _strided,
     primitives.product: _product,
     primitives.elementwise: lambda t, function, /, *operands: elementwise(

@@ -16,6 +16,7 @@ from kdsl.frontend.computing import compute, each
 from kdsl.frontend.context import PathEnds, Trace
 from kdsl.frontend.conversions import as_element, as_number, as_type, real_and_imag
 from kdsl.frontend.elements import element_at, extents_of, require_writable, store_at, viewed
+from kdsl.frontend.memory_order import ordered_like
 from kdsl.frontend.selections import Selection, common_mask
 from kdsl.frontend.values import Array, Indices, Scalar, Value, numpy_type, required_type
 from kdsl.interface.abi import MAX_ERROR_VALUES
@@ -103,6 +104,8 @@ def elementwise(t: Trace, function: Callable[..., Value], operands: Sequence[Val
     result = compute(t, shape, lambda at: _on_elements(t, function, views, at))
     _maker_of(result).attributes[kd.ANY_ORDER] = UnitAttr()
     _check_before(t, _maker_of(result))
+    for new in result if isinstance(result, tuple) else (result,):
+        ordered_like(t, new, *operands)
     return result
 
 

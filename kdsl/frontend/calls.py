@@ -14,6 +14,7 @@ import numpy as np
 from kdsl.frontend import intrinsics, streams
 from kdsl.frontend.arrays import call_ufunc, lifted
 from kdsl.frontend.broadcasting import is_array_like
+from kdsl.frontend.calling_out import call_out
 from kdsl.frontend.collecting import as_array
 from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_number, as_type
@@ -32,11 +33,13 @@ from kdsl.frontend.library_calls import with_known_options
 from kdsl.frontend.liveness import locals_of
 from kdsl.frontend.objects import replace_fields
 from kdsl.frontend.outside import is_fixed
+from kdsl.frontend.pointers import meaning_of
 from kdsl.frontend.primitives import call_primitive
 from kdsl.frontend.source import Definition, definition_of
 from kdsl.frontend.statements import run_function
 from kdsl.frontend.ufuncs import apply_ufunc, is_pure_ufunc
 from kdsl.frontend.values import Array, Bound, Intrinsic, Symbolic, Value, describe, is_known, number_type, numpy_type
+from kdsl.interface.ctypes_objects import is_c_function
 from kdsl.interface.signature import Shell
 from kdsl.language.errors import CompileError
 from kdsl.language.marks import is_primitive
@@ -75,6 +78,10 @@ def call(t: Trace, function: Value, args: Arguments, kwargs: Keywords) -> Value:
         case functools.partial():
             early, keywords = t.outside.adopt(function.args, "args"), t.outside.adopt(function.keywords, "keywords")
             return call(t, function.func, _joined(early, args), {**keywords, **kwargs})
+    if is_c_function(function):
+        return call_out(t, function, args, kwargs)
+    if meaning := meaning_of(function):
+        return _call_intrinsic(t, function.__name__, meaning, args, kwargs)
     if function is functools.partial and args:
         return Intrinsic(lambda t, /, *later, **more: t.call(*_joined(args, later), **{**kwargs, **more}))
     if function is dataclasses.replace:

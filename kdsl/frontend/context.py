@@ -3,10 +3,11 @@
 import builtins
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from xdsl.dialects.builtin import StringAttr, i1
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
@@ -31,6 +32,15 @@ class NeedsConstant(CompileError):
     """A run-time value stands where only a compile-time one can. A loop around it may answer by unrolling."""
 
 
+@dataclass
+class Orders:
+    """For `memory_order`. An array stands as its base."""
+
+    models: dict[SSAValue, list[Array]] = field(default_factory=dict)  # those that NumPy would lay it out like
+    asked: set[SSAValue] = field(default_factory=set)  # whose strides the kernel has read
+    checks: dict[Operation, SSAValue] = field(default_factory=dict)
+
+
 class Trace:
     def __init__(
         self, call: Callable[..., Value], spec_of: Callable[[Any, str], ArraySpec] | None = None, *, checks: bool = True
@@ -49,6 +59,7 @@ class Trace:
         self.placement: str | None = None
         """The mark of the nearest `blocks` or `threads` loop around."""
         self.wrapping = Wrapping()
+        self.orders = Orders()
         self.in_library = False
         self.observer: Observer | None = None
         """Performs each operation that the user wrote, in the trace's stead. That is where rules apply."""

@@ -17,6 +17,7 @@ from kdsl.frontend.values import (
     BOOL,
     INT,
     Array,
+    Pointer,
     Scalar,
     Symbolic,
     Value,
@@ -129,6 +130,8 @@ def truth(t: Trace, value: Value) -> bool | Scalar:
         ambiguous = "The truth value of an array that has not exactly one element is ambiguous. Use a.any() or a.all()"
         t.check(t.b.all([t.b.op("eq", extent, 1) for extent in extents_of(t, value)]), ValueError, ambiguous)
         return truth(t, element_at(t, value, [t.b.constant(0)] * value.ndim))
+    if isinstance(value, Pointer) and value.role != "interface":
+        return Scalar(t.b.op("ne", value.address, 0), BOOL)
     if isinstance(value, Symbolic):
         raise CompileError(f"The truth of {describe(value)} is not available in a kernel.")
     for name in ("bool", "len"):

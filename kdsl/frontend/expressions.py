@@ -21,7 +21,7 @@ from kdsl.frontend.operators import is_same, negation, operate
 from kdsl.frontend.source import Definition
 from kdsl.frontend.streams import Filtered, Stream, items_of, stream_of, unrolled_indices
 from kdsl.frontend.text import Text, formatted
-from kdsl.frontend.values import Array, Scalar, Value, describe, is_known
+from kdsl.frontend.values import Array, Pointer, Scalar, Value, describe, is_known
 from kdsl.language.errors import CompileError
 from kdsl.library.builtins import contains
 
@@ -50,6 +50,12 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     ast.GtE: "ge",
 }
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def _beside_none(x: Value, y: Value) -> Pointer | None:
+    """The result of a C function that is None if it is null, where it is compared with None."""
+    other = y if x is None else x if y is None else None
+    return other if isinstance(other, Pointer) and other.role == "int or None" else None
 
 
 class Expressions:
@@ -220,8 +226,12 @@ class Expressions:
 
     def _comparison(self, node: ast.expr, left: Value, rest: list[tuple[ast.cmpop, ast.expr]]) -> Value:
         operator, (right,) = rest[0][0], self._operands(node, rest[0][1])
-        if isinstance(operator, ast.Is | ast.IsNot):
-            result: Value = is_same(left, right) == isinstance(operator, ast.Is)
+        if isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and (pointer := _beside_none(left, right)):
+            result: Value = (
+                negation(self.t, pointer) if isinstance(operator, ast.Is | ast.Eq) else truth(self.t, pointer)
+            )
+        elif isinstance(operator, ast.Is | ast.IsNot):
+            result = is_same(left, right) == isinstance(operator, ast.Is)
         elif isinstance(operator, ast.In | ast.NotIn):
             if method := special_method(self.t, right, "contains"):
                 found = truth(self.t, self.t.call(method, right, left))

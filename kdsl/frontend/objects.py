@@ -1,5 +1,6 @@
 """Attributes and items of everything that is not an array."""
 
+import ctypes
 import dataclasses
 import enum
 import inspect
@@ -18,6 +19,7 @@ from kdsl.frontend.context import NeedsConstant, Trace
 from kdsl.frontend.conversions import as_index, as_type, cast, real_and_imag
 from kdsl.frontend.evaluation import refuse_own_methods, run_python, special_method
 from kdsl.frontend.outside import is_fixed
+from kdsl.frontend.pointers import Cell, pointer_attribute, set_value
 from kdsl.frontend.ufuncs import apply_typed
 from kdsl.frontend.values import (
     INT,
@@ -25,6 +27,7 @@ from kdsl.frontend.values import (
     Bound,
     Flat,
     Intrinsic,
+    Pointer,
     Scalar,
     Symbolic,
     Value,
@@ -35,6 +38,7 @@ from kdsl.frontend.values import (
     numpy_type,
     required_type,
 )
+from kdsl.interface.ctypes_objects import is_c_function
 from kdsl.interface.signature import ScalarSpec
 from kdsl.language.errors import CompileError
 from kdsl.library.arrays.picking import flat_item, set_flat_item
@@ -49,11 +53,15 @@ def get_attribute(t: Trace, owner: Value, name: str) -> Value:
         return arrays.array_attribute(t, owner, name)
     if isinstance(owner, Scalar):
         return _scalar_attribute(t, owner, name)
+    if isinstance(owner, Pointer | Cell):
+        return pointer_attribute(t, owner, name)
     if isinstance(owner, Symbolic):
         raise CompileError(f"The attributes of {describe(owner)} are not available in a kernel.")
     try:
         if isinstance(owner, ModuleType):
             return t.outside.module_attribute(owner, name)
+        if isinstance(owner, ctypes.CDLL) and is_c_function(getattr(owner, name)):  # the first look loads it
+            return t.outside.read(vars(owner), name)
         if isinstance(owner, enum.Enum) and name in ("name", "value"):
             return t.outside.read(vars(owner), f"_{name}_") if t.outside.holds(owner) else getattr(owner, name)
         if isinstance(owner, np.generic) or is_fixed((owner if isinstance(owner, type) else type(owner)).__module__):
@@ -152,6 +160,8 @@ def set_attribute(t: Trace, owner: Value, name: str, value: Value) -> None:
             hint = " Write `a = a.reshape(...)`." if name == "shape" else ""
             raise CompileError(f"A kernel cannot set the `{name}` of an array.{hint}")
         return set_item(t, Flat(owner), slice(None), value)
+    if isinstance(owner, Cell) and name == "value":
+        return set_value(t, owner, value)
     t.require_changeable(owner)
     if not dataclasses.is_dataclass(owner) or not is_plain_field(t, owner, name):
         raise CompileError(f"A kernel cannot set `{name}` of {describe(owner)}: it is no plain field.")

@@ -19,6 +19,7 @@ from kdsl.frontend import calls
 from kdsl.frontend.context import Observer, PathEnds, Trace
 from kdsl.frontend.conversions import convert
 from kdsl.frontend.elements import in_ir, origin_of
+from kdsl.frontend.memory_order import drop_needless_checks
 from kdsl.frontend.values import (
     INT,
     Array,
@@ -87,6 +88,7 @@ def trace_kernel(
             result = _result(t, calls.inline_function(t, function, variables), results, [])
         except PathEnds:
             result, results = Constant(None), []
+    drop_needless_checks(t)
     t.b.create(func.ReturnOp, [value for value, _ in results])
     parameters += [Parameter(name, spec_of(array, name).dtype) for name, array in t.captured.items()]
     kernel = function_of(identifier(function.__name__.strip("<>")), t.body, location_of(start))

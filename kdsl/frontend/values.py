@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.types import array_type
+from kdsl.interface.ctypes_objects import CType
 from kdsl.interface.dtypes import dtype_named, is_supported, part_of
 from kdsl.interface.signature import ScalarSpec, take_apart
 from kdsl.language.errors import CompileError
@@ -78,6 +79,15 @@ class Flat(Symbolic):
     """`array.flat`"""
 
     array: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer(Symbolic):
+    """One of ctypes' pointers, or `array.ctypes`, or what a function gives for a `c_void_p`."""
+
+    address: SSAValue
+    type: CType
+    role: Literal["pointer", "interface", "int or None"] = "pointer"
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
+from kdsl.interface.imports import Import
 from kdsl.interface.signature import Signature, Spec
 
 Target = Literal["cpu", "cuda", "sim"]
@@ -82,6 +83,7 @@ class Binary:
     workspace_bytes: int = 0
     waits: bool = False  # whether the host may wait for the device
     brief_extent: int = NEVER_BRIEF  # a call whose arrays have no longer axis is over so soon that it keeps the GIL
+    imports: tuple[Import, ...] = ()
 
 
 class Program(Protocol):

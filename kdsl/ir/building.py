@@ -1,18 +1,20 @@
 """The compiler's builder, with a method for each kind of node of a loop IR."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import DenseArrayBase, SymbolRefAttr, UnitAttr, i1, i64
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, SymbolRefAttr, UnitAttr, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from kdsl.dialects import array as array_ops
-from kdsl.dialects import builder, kd, packed, simd
+from kdsl.dialects import builder, foreign, kd, launch, packed, simd
 from kdsl.dialects.builder import Nesting, Operand, Values, segments
 from kdsl.dialects.regions import RegionOp
-from kdsl.dialects.types import ArrayType, array_type, element_of, lanes_of, with_lanes
+from kdsl.dialects.structure import enclosing
+from kdsl.dialects.types import ArrayType, array_type, element_of, lanes_of, text_attr, with_lanes
 from kdsl.frontend.conversions import cast
 from kdsl.frontend.primitives import leaves_of
 from kdsl.rewrites.user.lifting import type_of
@@ -108,6 +110,11 @@ class Builder(builder.Builder):
 
         return build((), carrying)
 
+    def each_element(self, extents: Sequence[Operand], body: Callable[..., Any]) -> None:
+        """`body(*indices)` for every index, as an array operation that can be fused. Until `loops`."""
+        block = self.block([i64] * len(extents), Nesting.LOOP, kd.YieldOp, lambda indices: _values(body(*indices))[:0])
+        self.create(array_ops.EachOp, list(map(self.value, extents)), (), [block])
+
     def reduce(
         self,
         extents: Sequence[Operand],
@@ -158,6 +165,35 @@ class Builder(builder.Builder):
     def call(self, function: func.FuncOp, *arguments: SSAValue) -> Values:
         types, callee = function.function_type.outputs.data, SymbolRefAttr(function.sym_name)
         return self.create(func.CallOp, arguments, types, callee=callee).results
+
+    def offload(
+        self,
+        name: str,
+        *arguments: SSAValue,
+        writes: Values,
+        sources: str | Sequence[str],
+        includes: Sequence[str | os.PathLike[str]] = (),
+    ) -> SSAValue:
+        """Have the C++ function `name` queue work on the GPU, and say whether it did. See docs/cutlass.md."""
+        if not (name.isascii() and all(part.isidentifier() for part in name.split("::"))):
+            raise ValueError(f"{name!r} is not the name of a C++ function")
+        if not set(writes) <= set(arguments):
+            raise ValueError("`writes` lists those of the arguments that the function writes")
+        if any(isinstance(op, (kd.ParallelOp, array_ops.Iterating, launch.GridOp)) for op in self._around()):
+            raise ValueError("only the host can call it, so it cannot stand in a parallel loop or an array operation")
+        return self.create(
+            foreign.OffloadOp,
+            arguments,
+            [i1],
+            callee=name,
+            writes=DenseArrayBase.from_list(i64, [at for at, value in enumerate(arguments) if value in writes]),
+            includes=ArrayAttr([text_attr(os.fspath(folder)) for folder in includes]),
+            sources=ArrayAttr(list(map(text_attr, [sources] if isinstance(sources, str) else sources))),
+        ).result
+
+    def _around(self) -> list[Operation]:
+        parent = self._scopes[0].block.parent_op()
+        return [] if parent is None else [parent, *enclosing(parent)]
 
     def ramp(self, lanes: int, type: Attribute = i64) -> SSAValue:
         """0, 1, 2, ..."""

@@ -6,7 +6,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 
-from kdsl.dialects.functions import is_kernel, kernel_of, parameters_of
+from kdsl.analysis.memory import writers_in
+from kdsl.dialects.foreign import OffloadOp
+from kdsl.dialects.functions import STRICT, is_kernel, kernel_of, parameters_of
 from kdsl.dialects.structure import enclosing
 from kdsl.interface.names import NameSupply
 from kdsl.ir.retyping import values_in
@@ -35,7 +37,7 @@ def _is_version(function: func.FuncOp, kernel: func.FuncOp) -> bool:
 def unique_name(op: Operation, wanted: str) -> str:
     """A name like `wanted` that no function or value in the module of `op` has, and that is legal in all outputs."""
     root = [op, *enclosing(op)][-1]
-    symbols = (inner.get_attr_or_prop("sym_name") for inner in root.walk())
+    symbols = (it.callee if isinstance(it, OffloadOp) else it.get_attr_or_prop("sym_name") for it in root.walk())
     taken = [symbol.data for symbol in symbols if isinstance(symbol, StringAttr)]
     return NameSupply([*taken, *(value.name_hint for value in values_in(root))]).name(wanted)
 
@@ -48,3 +50,13 @@ def clone[Op: Operation](op: Op, substitutions: Mapping[SSAValue, SSAValue] | No
 def replace(op: Operation, *replacements: Operation | SSAValue) -> None:
     """Put values in the place of its results, or else new ops, of which the last gives them. With neither, erase it."""
     substitute(op, replacements)
+
+
+def may_write(op: Operation) -> bool:
+    """Whether it, or an op inside it, may write to an array that exists already."""
+    return bool(writers_in(op))
+
+
+def is_strict(module: ModuleOp) -> bool:
+    """Whether floating-point operations must keep their order."""
+    return STRICT in kernel_of(module).attributes

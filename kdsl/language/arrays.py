@@ -95,6 +95,11 @@ def stretch(array: Array, shape: Shape) -> Array:
     return np.broadcast_to(array.reshape(array.shape[max(array.ndim - len(shape), 0) :]), shape)
 
 
+def ordered_like(new: Any, /, *inputs: Any) -> Any:
+    """`new`, whose axes NumPy would order in memory as those of `inputs` are."""
+    return new
+
+
 def strides_of(array: Array) -> Shape:
     """In elements."""
     return tuple(stride // array.itemsize for stride in array.strides)

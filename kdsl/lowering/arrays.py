@@ -6,7 +6,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import UnitAttr, f32, i1, i64
 from xdsl.ir import Block, SSAValue
 
-from kdsl.analysis.memory import is_pure, written_outside
+from kdsl.analysis.memory import foreign_calls_in, is_pure, written_outside
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import array, kd
 from kdsl.dialects.builder import Builder, Nesting, Values, segments
@@ -182,6 +182,6 @@ def _nest(
     )
     if kd.ACCURATE in op.attributes and any(is_float(value.type) for value in initial):
         b.last.attributes[kd.ACCURATE] = UnitAttr()
-    if isinstance(op, array.EachOp) or not written_outside(op):  # as the function given to `kdsl.compute` may
+    if isinstance(op, array.EachOp) or not (written_outside(op) or foreign_calls_in(op)):  # as in `kdsl.compute`
         b.last.attributes[kd.INDEPENDENT] = UnitAttr()
     return results

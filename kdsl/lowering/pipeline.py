@@ -14,6 +14,7 @@ from kdsl.lowering.allocations import drop_frees, insert_frees, place_allocation
 from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views, split_own_reductions
 from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
+from kdsl.lowering.foreign import keep_to_target, lend_arrays
 from kdsl.lowering.outline import outline_launches
 from kdsl.lowering.races import refuse_visible_races
 from kdsl.lowering.versions import Request, schedule_versions
@@ -51,9 +52,11 @@ def to_loops(module: ModuleOp) -> None:
 def _to_loops(kernel: func.FuncOp, *, refuses_races: bool) -> None:
     if inline_regions(kernel):
         prune(kernel)  # which finds the shapes of what they returned
-    if has_array_ops(kernel):
+    if has_arrays := has_array_ops(kernel):
         expand_products(kernel)
         resolve_views(kernel)
+    lend_arrays(kernel)  # before anything is fused, shared or moved
+    if has_arrays:
         reduce_powers(kernel)  # so that producers show their true cost
         if UNOPTIMISED not in kernel.attributes:
             inline_producers(kernel)
@@ -67,7 +70,8 @@ def _to_loops(kernel: func.FuncOp, *, refuses_races: bool) -> None:
 
 
 def to_scheduled(module: ModuleOp, request: Request, processor: Processor | Gpu) -> None:
-    schedule = _schedule
+    schedule, gpu = _schedule, processor if isinstance(processor, Gpu) else None
+    keep_to_target(module, on_gpu=bool(gpu), can_offload=bool(gpu and not gpu.is_simulated))
     if UNOPTIMISED in kernel_of(module).attributes:
         request, schedule = Request(request.layouts, [Tier.GENERAL]), _run_in_order
     schedule_versions(module, request, functools.partial(schedule, processor=processor))

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from kdsl.analysis.memory import roots_of, written_in
 from kdsl.analysis.prover import Prover
-from kdsl.dialects import kd
+from kdsl.dialects import foreign, kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import (
@@ -47,7 +47,7 @@ class Request:
 
 
 def written_positions(function: func.FuncOp) -> frozenset[int]:
-    roots = {root for array in written_in(function) for root in roots_of(array)}
+    roots = {root for array in written_in(function, visibly=True) for root in roots_of(array)}
     return frozenset(position for position, argument in enumerate(function.args) if argument in roots)
 
 
@@ -149,15 +149,19 @@ def _copy(kernel: func.FuncOp, name: str) -> func.FuncOp:
 
 
 def _refuse_writes(version: func.FuncOp, read_only: Sequence[SSAValue]) -> None:
-    for op in [op for op in version.walk() if read_only and isinstance(op, kd.Write)]:
-        roots = roots_of(op.array)
-        if targets := roots.intersection(read_only):
+    def is_writable(b: Builder, array: SSAValue) -> SSAValue:
+        targets = (roots := roots_of(array)).intersection(read_only)
+        if targets and roots == targets:
+            return b.constant(False, i1)
+        return b.all([lies_outside(b, array, target) for target in targets])  # which array this is depends on the run
+
+    for op in list(version.walk()):
+        if type(op) is foreign.WritableOp:
+            replace(op, [is_writable(Builder.before(op), op.array)])
+        elif read_only and isinstance(op, kd.Write) and not roots_of(op.array).isdisjoint(read_only):
             b = Builder.before(op)
-            writable = b.constant(False, i1)
-            if roots != targets:  # which array this is depends on the run
-                writable = b.all([lies_outside(b, op.array, target) for target in targets])
-            b.check(writable, "ValueError", "assignment destination is read-only")
-            if roots == targets:
+            b.check(is_writable(b, op.array), "ValueError", "assignment destination is read-only")
+            if roots_of(op.array).issubset(read_only):
                 replace(op, [b.nothing(type) for type in op.result_types])
 
 

@@ -6,7 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from kdsl.analysis.costs import LIBRARY_OPCODES, expected_trips, hottest_loop, inner_loops, is_contiguous, usual_ops
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.widths import Widths
-from kdsl.dialects import kd, simd
+from kdsl.dialects import foreign, kd, simd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of, opcode_of
@@ -46,7 +46,7 @@ def _jam_factor(outer: kd.ParallelOp, vector: kd.ParallelOp, processor: Processo
     ops = list(inner_ops(outer))
     if any(map(rows.diverges, nest)) or len(ops) > _MOST_JAMMED_OPS:
         return None
-    if any(opcode_of(op) in LIBRARY_OPCODES or isinstance(op, kd.UpdateOp) for op in ops):
+    if any(opcode_of(op) in LIBRARY_OPCODES or isinstance(op, kd.UpdateOp | foreign.CallOp) for op in ops):
         return None
     loads = [
         op for op in usual_ops(hottest.body.block) if isinstance(op, kd.LoadOp) and not lanes.is_uniform(*op.indices)

@@ -11,6 +11,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Attribute, SSAValue
 
 from kdsl.analysis.costs import inner_loops
+from kdsl.analysis.memory import foreign_calls_in
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.reductions import Reduction
 from kdsl.dialects import kd, launch
@@ -31,6 +32,8 @@ _SCALE = 16  # estimates are kept in fractions of a cycle
 
 def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: Prover) -> SSAValue:
     """The cycles of the whole loop, from those of one iteration of each loop in it."""
+    if foreign_calls_in(loop):  # which may take any time
+        return b.constant(UNKNOWN_WORK)
     inside = defined_in(loop)
 
     def work(current: AnyLoop) -> SSAValue | None:

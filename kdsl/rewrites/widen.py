@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from kdsl.analysis.costs import op_cost
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.reductions import Reduction
-from kdsl.dialects import kd, simd
+from kdsl.dialects import foreign, kd, simd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import CASTS, definition, integer_of, is_arithmetic, opcode_of
@@ -71,7 +71,7 @@ class Widener(Copier):
             return self._update(op)
         if isinstance(op, kd.PrefetchOp) and all(lanes.stride(index) in (-1, 0, 1) for index in op.indices):
             return super().copy(op)  # the first lane stands for its neighbours
-        if isinstance(op, kd.Atomic):
+        if isinstance(op, kd.Atomic | foreign.CallOp):
             return self._by_lane(op, self._mask)
         if lanes.is_uniform(*op.operands) or (op.results and lanes.stride(op.results[0]) is not None):
             return super().copy(op)

@@ -25,6 +25,7 @@ class Version:
         self.target: Target = target
         self._arch = arch
         self._libraries: list[Library] = []
+        self._imported: list[object] = []
         self.binaries: dict[int, Binary] = {}
         self.functions = (ctypes.c_void_p * len(Tier))()
         self.brief_extents = (ctypes.c_int64 * len(Tier))()
@@ -38,6 +39,11 @@ class Version:
             symbols = runtime_symbols()
             if abi.RUN_TASKS.encode() in binary.object_code:  # a serial kernel does not pay for compiling the pool
                 symbols[abi.RUN_TASKS] = run_tasks_address()
+            if binary.imports:
+                from kdsl.runtime.linking import find_imports
+
+                self._imported.append(imported := find_imports(binary.imports, self._arch))
+                symbols |= {slot: ctypes.addressof(function) for slot, function in imported.items()}
             library = load(binary.object_code, symbols)
             self._libraries.append(library)
             self.binaries[tier], self.brief_extents[tier] = binary, binary.brief_extent

@@ -8,13 +8,16 @@ from xdsl.ir import Operation
 from kdsl.codegen.cuda.arrays import RECORD, array_literal, from_stored
 from kdsl.codegen.cuda.device import DeviceWriter
 from kdsl.codegen.cuda.helpers import helpers_for
+from kdsl.codegen.cuda.offloads import source_of
 from kdsl.codegen.cuda.signatures import Signature, signatures_of
 from kdsl.codegen.cuda.syntax import Code, element_name, listed, stored_name
 from kdsl.codegen.device import can_fail, emit_device, parameter_order
 from kdsl.codegen.errors import ErrorSites
 from kdsl.dialects import launch
+from kdsl.dialects.foreign import OffloadOp
 from kdsl.dialects.functions import kernel_of
 from kdsl.dialects.types import ArrayType
+from kdsl.interface.imports import CPP_ENTRY
 
 
 class _Checks(ErrorSites):
@@ -33,10 +36,12 @@ def emit_cuda(module: ModuleOp) -> str:
     signatures, checks = signatures_of(module), _Checks()
     emit_device([signature.function for signature in signatures], checks)
     heading = f"// The device functions of `{kernel_of(module).sym_name.data}`. Compile with `nvcc -arch=...`.\n"
+    offloads = [op for op in module.walk() if isinstance(op, OffloadOp)]
+    offloaded = "\n" + source_of({f"{CPP_ENTRY}{at}": op for at, op in enumerate(offloads)}) if offloads else ""
     if not signatures:
-        return f"{heading}// It has none: all of it runs on the host.\n"
+        return heading + (offloaded or "// It has none: all of it runs on the host.\n")
     code = "\n\n".join(_function(signature, checks) for signature in signatures)
-    return f"{heading}namespace kd {{\n\n{helpers_for(code)}\n\n{code}\n\n}}  // namespace kd\n"
+    return f"{heading}namespace kd {{\n\n{helpers_for(code)}\n\n{code}\n\n}}  // namespace kd\n{offloaded}"
 
 
 def _function(signature: Signature, checks: _Checks) -> str:

@@ -4,7 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdsl.language.arrays import allocate, at, at_compile_time, compute, elementwise, selection_of, stored, stretch
+from kdsl.language.arrays import (
+    allocate,
+    at,
+    at_compile_time,
+    compute,
+    elementwise,
+    ordered_like,
+    selection_of,
+    stored,
+    stretch,
+)
 from kdsl.language.primitives import lookup, require
 from kdsl.library.arrays.basics import SEQUENCES, as_tuple, flat_index, is_fortran, require_equal
 from kdsl.library.arrays.registry import Known, Value, implements
@@ -16,9 +26,13 @@ def _laid_out(order: Value, shape: Value, make: Callable[[Value], Value]) -> Val
     return make(as_tuple(shape)[::-1]).T if order == "F" else make(as_tuple(shape))
 
 
+def _kept(order: Value, new: Value, model: Value) -> Value:
+    return ordered_like(new, model if order == "K" else None)
+
+
 @implements(np.asarray, np.asanyarray)
 def asarray(a: Value, dtype: Value = None, order: Known = None) -> Value:
-    a = _converted(a, dtype) if _needs_copy(a, dtype) else a
+    a = _kept(order or "K", _converted(a, dtype), a) if _needs_copy(a, dtype) else a
     return (
         a
         if order in (None, "K") or a.ndim == 0
@@ -89,7 +103,7 @@ def array(object: Value, dtype: Value = None, *, copy: Known = True, order: Know
     if copy is False and _needs_copy(object, dtype):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     require(order == "K" or copy, "`array` takes `order` only where it copies.")
-    a = _converted(object, dtype) if copy else asarray(object, dtype)
+    a = _kept(order, _converted(object, dtype), object) if copy else asarray(object, dtype)
     return with_rank(a if order in ("K", "C") else copy_(a, order), ndmin)
 
 
@@ -110,14 +124,19 @@ def astype(a: Value, /, dtype: Value, order: Known = "K", casting: Known = "unsa
     if selection_of(a):
         return elementwise(lambda element: element.astype(dtype), a)
     source = a.real if a.dtype.kind == "c" and np.dtype(dtype).kind not in "cb" else a
-    return compute(a.shape, lambda *i: at(source, *i), dtype)
+    return ordered_like(compute(a.shape, lambda *i: at(source, *i), dtype), a)
 
 
-@implements(np.copy, method="copy")
+@implements(np.copy)
+def copy_as_it_lies(a: Value, order: str = "K") -> Value:
+    return copy_(a, order)
+
+
+@implements(method="copy")
 def copy_(a: Value, order: str = "C") -> Value:
     if order in ("C", "K"):
-        return _converted(a, None)
-    return _laid_out(order, np.shape(a), lambda _: _converted(asarray(a).T, None))
+        return _kept(order, _converted(a, None), a)
+    return _laid_out(order, np.shape(a), lambda _: copy_(asarray(a).T))
 
 
 @implements(np.empty)
@@ -154,20 +173,20 @@ def _like(a: Value, dtype: Value, shape: Value) -> tuple[Value, Value]:
 
 @implements(np.empty_like)
 def empty_like(prototype: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
-    return empty(*_like(prototype, dtype, shape), order)
+    return _kept(order, empty(*_like(prototype, dtype, shape), order), prototype)
 
 
 @implements(np.zeros_like)
 def zeros_like(a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
-    return zeros(*_like(a, dtype, shape), order)
+    return _kept(order, zeros(*_like(a, dtype, shape), order), a)
 
 
 @implements(np.ones_like)
 def ones_like(a: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
-    return ones(*_like(a, dtype, shape), order)
+    return _kept(order, ones(*_like(a, dtype, shape), order), a)
 
 
 @implements(np.full_like)
 def full_like(a: Value, fill_value: Value, dtype: Value = None, order: str = "K", *, shape: Value = None) -> Value:
     shape, dtype = _like(a, dtype, shape)
-    return full(shape, fill_value, dtype, order)
+    return _kept(order, full(shape, fill_value, dtype, order), a)

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.analysis.memory import Aliasing
 from kdsl.analysis.prover import Prover
-from kdsl.dialects import kd, launch
+from kdsl.dialects import foreign, kd, launch
 from kdsl.dialects.builder import Builder, Nesting, Values
 from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import integer_of
@@ -31,6 +31,7 @@ from kdsl.rewrites.gpu.workspace import place_slots
 from kdsl.rewrites.parallelism import set_parallel
 from kdsl.rewrites.watching import Topic, remark, step
 
+_HOST_ONLY = kd.PrintOp | launch.GridOp | foreign.OffloadOp
 _STRATEGIES: tuple[Strategy, ...] = (
     map_blocks,
     tile_contraction,
@@ -102,7 +103,7 @@ class _Mapper:
         return Scope(Builder.before(ops[0]), ops, self._prover, self._aliasing)
 
     def _suits_device(self, op: Operation) -> bool:
-        if _gives_arrays(op) or _contains(op, kd.PrintOp | launch.GridOp):
+        if _gives_arrays(op) or _contains(op, _HOST_ONLY):
             return False
         return not _contains(op, kd.AllocOp) or self._scope([op]).has_bounded_arrays()
 
@@ -166,7 +167,7 @@ class _Mapper:
 
 def _can_go_first(op: Operation, serial: Sequence[Operation], pending: set[SSAValue]) -> bool:
     """Whether the host can do `op` ahead of these, so that it need not wait for the result."""
-    if _contains(op, Access | kd.ParallelOp | kd.PrintOp | launch.GridOp):
+    if _contains(op, Access | kd.ParallelOp | _HOST_ONLY):
         return False
     if any(not pending.isdisjoint(inner.operands) for inner in op.walk()):
         return False

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from kdsl.analysis.memory import is_opaque, roots_of
-from kdsl.dialects import array, kd
+from kdsl.analysis.memory import foreign_calls_in, roots_of, writers_in
 from kdsl.dialects.builder import Mark
 from kdsl.dialects.regions import PrimitiveOp
 from kdsl.dialects.structure import captured_by, erase
@@ -36,7 +35,6 @@ from kdsl.rewrites.user.results import bases_in, conformed
 from kdsl.rewrites.user.values import guard_holds
 
 _DEEPEST = MAX_CALL_DEPTH - 8  # calls, for a rule that applies within what a rule gave
-_ONLY_READ = (array.MatmulOp, array.ViewOp, PrimitiveOp, kd.PrintOp)
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,9 @@ class RuleObserver:
         for arrays, mark in ((read, history.start), (bases_in([history.result]), history.end)):
             if arrays:
                 ops = t.b.built_since(mark)
-                if ops is None or any(_may_share(t, x, y) for op in ops for x in _written_by(op) for y in arrays):
+                if ops is None or any(map(foreign_calls_in, ops)):
+                    return False
+                if any(_may_share(t, x, y) for op in ops for x in _written_by(op) for y in arrays):
                     return False
         return True
 
@@ -183,8 +183,7 @@ def _is_inexact(value: Value) -> bool:
 
 
 def _written_by(op: Operation) -> list[SSAValue]:
-    writers = (it for it in op.walk() if isinstance(it, kd.Write) or (is_opaque(it) and not isinstance(it, _ONLY_READ)))
-    return [operand for writer in writers for operand in writer.operands if isinstance(operand.type, ArrayType)]
+    return [operand for writer in writers_in(op) for operand in writer.operands if isinstance(operand.type, ArrayType)]
 
 
 def _may_share(t: Trace, x: SSAValue, y: SSAValue) -> bool:

@@ -1,0 +1,1 @@
+"""Joins kdsl to other packages, through its public names alone."""
