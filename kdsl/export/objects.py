@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 
 from kdsl.codegen.module import Emitted
 from kdsl.interface import abi
+from kdsl.interface.imports import slot_of
 from kdsl.native.machine import Machine
 from kdsl.runtime.callbacks import CALLBACKS, RAISE_FOR_TEAM
 from kdsl.runtime.pool import POOL, pool_source
@@ -52,7 +53,8 @@ def pool_object(triple: str) -> bytes:
 
 def version_object(code: Emitted, machine: Machine, prefix: str, number: int) -> bytes:
     entry = f"{prefix}version{number}"
-    module = _renamed(code.host, machine.triple, {code.entry: entry, abi.PRINT: f"{prefix}print"})
+    slots = {slot_of(at): f"{prefix}import{number}_{at}" for at in range(len(code.imports))}
+    module = _renamed(code.host, machine.triple, {code.entry: entry, abi.PRINT: f"{prefix}print", **slots})
     module.get_function(entry).visibility = "hidden"
     return machine.object_code(str(module), scheduled=True)
 

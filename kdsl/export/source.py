@@ -16,6 +16,7 @@ from kdsl.export.printing import Prints
 from kdsl.export.syntax import c_type, encoded, string, structure
 from kdsl.interface import abi
 from kdsl.interface.dtypes import kind_of
+from kdsl.interface.imports import CFunction
 from kdsl.interface.signature import Argument, ArraySpec, Constant, Record, ScalarSpec
 from kdsl.native.machine import Machine
 from kdsl.native.processor import Gpu
@@ -77,6 +78,7 @@ def source_files(
         _table("Version", "versions", (_version(*each) for each in enumerate(versions))),
         *([*_driver_types(), *map(_included, ["driver.c", "cuda.c"])] if device else [_included("cpu.c")]),
         *([_included("printing.c"), prints.definition()] if prints else []),
+        *_imports(versions),
         *map(_included, ["call.c", "ffi.c"]),
         functions.definitions(),
     ]
@@ -111,6 +113,16 @@ def _driver_types() -> Iterator[str]:
     yield structure(driver.PoolProperties)
     yield from _macros({name: member.value for name, member in driver.Constant.__members__.items()})
     yield from _macros({"DRIVER_LIBRARY": string(driver.LIBRARY)})
+
+
+def _imports(versions: Sequence[Version]) -> Iterator[str]:
+    rows = []
+    for number, version in enumerate(versions):
+        for at, callee in enumerate(version.code.imports):
+            assert isinstance(callee, CFunction)
+            yield f"PRIVATE void *OWN(import{number}_{at});"
+            rows.append(f"{{{string(callee.library)}, {string(callee.name)}, &OWN(import{number}_{at})}}")
+    yield from [_table("Import", "imports", rows), _included("imports.c")] if rows else ["#define find_imports() 0"]
 
 
 def _embedded(prefix: str, name: str) -> str:

@@ -1,10 +1,12 @@
 """Exports in C and C++ programs: linking, threads, forks, unloading, refusals, and CPUs that lack a feature."""
 
+import ctypes
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import c_library
 import numpy as np
 import pytest
 from exported import build, run, tool, tools_for
@@ -200,3 +202,21 @@ def test_the_manual(tmp_path, monkeypatch):
     assert command.main([*words[:-1], "named.o", "--name", "named"]) == 0  # which runs the page's Python too
     assert "int kdsl_named(" in Path("named.h").read_text()
     assert subprocess.check_output(shell, shell=True, text=True) == printed
+
+
+def test_ctypes_functions_are_found_again_by_name(tmp_path):
+    tool("cc")
+    shifted, j0 = c_library.load(c_library.build(tmp_path / "own.so")).shifted, ctypes.CDLL("libm.so.6").j0
+    j0.argtypes, j0.restype = [ctypes.c_double], ctypes.c_double
+
+    @kdsl.kernel
+    def scale(x, factor, out):
+        for i in kdsl.parallel(len(x)):
+            out[i] = shifted(x[i] * factor) - j0(0.0)
+
+    scale.lower(VECTOR, 1.0, VECTOR).export(tmp_path / "scale.so")
+    main = 'int main(void) { puts(SCALES(kdsl_scale, 2) ? "right" : kdsl_scale_error()); }'
+    build(tmp_path, USING_SCALE + main, "./scale.so")
+    assert run(tmp_path) == "right\n"
+    (tmp_path / "own.so").unlink()
+    assert run(tmp_path).startswith(f"OSError: scale calls shifted, which cannot be found: {tmp_path}/own.so")

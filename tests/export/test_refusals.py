@@ -1,5 +1,6 @@
 """What cannot be exported, and which versions an export holds."""
 
+import ctypes
 import os
 
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 from exported import tool
 
 import kdsl
+from kdsl.contrib import cutlass
 from kdsl.export import library
 from kdsl.interface.program import Layout, Tier
 
 STATE = np.zeros(3)
+CALLBACK = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(abs)
 
 
 @kdsl.kernel
@@ -53,6 +56,10 @@ def writes_captured(n):
     STATE[n] = 1
 
 
+def calls_back(n):
+    return CALLBACK(n)
+
+
 def returns_a_class(n):
     return n, np.float32
 
@@ -65,6 +72,7 @@ def prints_a_character(n):
     ("function", "saying"),
     [
         (writes_captured, "writes to the captured array `STATE`"),
+        (calls_back, "could not find by a library and a name"),
         (returns_a_class, "cannot return <class 'numpy.float32'>"),
         (prints_a_character, r"(?s)cannot print int in the format 'c'.*print\(f"),
     ],
@@ -98,3 +106,10 @@ def test_c_order_has_every_tier_whatever_was_lowered(tmp_path, monkeypatch):
         (Tier.IN_RANGE, Layout(0), Layout(0, same_as=0)),
         *((tier, Layout(1), Layout(1)) for tier in Tier),
     ]
+
+
+def test_cutlass_is_refused(tmp_path):
+    tool("cc")
+    product = kdsl.kernel(lambda a, b: a @ b, rewrites=[cutlass.offload])
+    with pytest.raises(kdsl.CompileError, match=r"calls the C\+\+ of \w+ cannot be exported"):
+        product.lower(*[kdsl.spec(np.float16, 2)] * 2, target="cuda").export(tmp_path / "k.so")

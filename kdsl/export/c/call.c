@@ -43,6 +43,7 @@ static int run(Call *call) {
         const DLTensor *tensor = tensor_of(&call->arguments[i]);
         if (tensor && refuse_null(&parameters[i], tensor)) return STATUS_FAILED;
     }
+    if (find_imports()) return STATUS_FAILED;
     int count = PARAMETER_COUNT;
     for (int i = 0; i < CAPTURED_COUNT; i++) {
         call->captured[i] = captured[i].tensor;

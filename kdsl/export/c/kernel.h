@@ -22,6 +22,11 @@ typedef struct {
     int64_t bytes;
 } Captured;
 
+typedef struct {
+    const char *library, *name;
+    void **slot;
+} Import;
+
 // The result is a tree of these, in preorder. A tuple has `index` children, and a map has keys and values by turns.
 typedef struct {
     enum { NUMBER, UINT64, CONSTANT, TEXT, ARGUMENT, PACKED_ARRAY, TUPLE, MAP } form;
