@@ -14,7 +14,6 @@ from kdsl.dialects.functions import kernel_of, parameters_of
 from kdsl.dialects.structure import terminator
 from kdsl.dialects.types import ArrayType
 from kdsl.interface.signature import COMPLEX_PARTS, Argument, ArrayResult, Constant, Record, Spec
-from kdsl.language.sources import signature_of
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class Result:
 class Effects:
     """Arrays and numbers go by their names in the IR: "x" for an argument, "pair.0" or "point.y" for a field of one."""
 
-    def __init__(self, function: Callable[..., Any], program: TracedProgram) -> None:
-        self.signature = signature_of(function)
+    def __init__(self, program: TracedProgram) -> None:
         self._kernel, self._result = kernel_of(program.loops), program.result
         self._parameters = parameters_of(self._kernel)
         names = [parameter.name for parameter in self._parameters]

@@ -165,7 +165,7 @@ class Lowered:
 
     def effects(self) -> Effects:
         """Which arrays a call writes, and the dtypes and shapes of what it returns."""
-        return Effects(self._function, self._program)
+        return Effects(self._program)
 
     def device_functions(self) -> list[DeviceFunction]:
         """Those of `ptx()` and `cuda()`, each with its block size and its parameters."""
