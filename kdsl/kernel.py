@@ -207,4 +207,20 @@ def from_ir(text: str, *, target: Target | None = None) -> Callable[..., Any]:
     from kdsl.compiler.from_text import callable_from
 
     with OwnFramesHidden():
-        return callable_from(text, target)
+        return _TextKernel(text, target, callable_from(text, target))
+
+
+class _TextKernel:
+    """It travels as its text."""
+
+    __slots__ = ("__call__", "__weakref__", "_target", "_text")
+    __call__: Callable[..., Any]
+
+    def __init__(self, text: str, target: Target | None, entry: Callable[..., Any]) -> None:
+        self._text, self._target, self.__call__ = text, target, entry
+
+    def __repr__(self) -> str:
+        return "<kdsl.from_ir kernel>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(from_ir, target=self._target), (self._text,)

@@ -8,6 +8,7 @@ from typing import Any
 from kdsl.cache.packages import is_users
 from kdsl.interface.ctypes_pickling import allow_pickling
 from kdsl.interface.rewrites import Rewrite, Rule
+from kdsl.language.marks import is_marked
 from kdsl.language.sources import Source, code_digest, nested_codes, signature_of, source_of
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -49,6 +50,8 @@ def sources_to_send(function: FunctionType, rewrites: object) -> dict[str, Sourc
         if id(value := pending.pop()) in seen:
             continue
         seen[id(value)] = value
+        if is_marked(value):
+            _name_as_variable(value, function.__module__)
         if value is function or (type(value) is FunctionType and is_users(value) and _travels(value)):
             sources[code_digest(value.__code__)] = source_of(value)
             pending += _used_by(value)
@@ -56,6 +59,19 @@ def sources_to_send(function: FunctionType, rewrites: object) -> dict[str, Sourc
             allow_pickling(value)
             pending += _held_by(value)
     return sources
+
+
+def _name_as_variable(copy: FunctionType, kernel_module: str) -> None:
+    """After `p = kdsl.primitive(f)`, the name of `p` leads to `f`.
+
+    Pickle would refuse it. Cloudpickle would send a second one, and a rule about that would not match the first.
+    """
+    if look_up(copy.__module__, copy.__qualname__) is not copy:
+        for module in (copy.__module__, kernel_module):
+            for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+                if value is copy:
+                    copy.__module__, copy.__qualname__ = module, name
+                    return
 
 
 def _travels(value: Any) -> bool:

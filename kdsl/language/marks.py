@@ -21,6 +21,10 @@ def marked(function: FunctionType, mark: str, value: object) -> FunctionType:
     return copy
 
 
+def is_marked(value: object) -> bool:
+    return isinstance(value, FunctionType) and any(name.startswith("_kdsl_") for name in vars(value))
+
+
 def primitive[F: Callable[..., Any]](function: F, /) -> F:
     """Keep each call of a helper as one named op at `traced`, for rewrites to match. What is left is inlined."""
     if not isinstance(function, FunctionType):
