@@ -1,7 +1,6 @@
 """The examples, the benchmark's kernels and the manual's code blocks all run."""
 
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agreement import TARGETS
+from pages import run_page
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
@@ -61,7 +61,4 @@ def test_a_sample_of_the_benchmarks_assembles_with_no_spills():
     ],
 )
 def test_the_code_blocks_run(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    runpy.run_path(str(tmp_path / "page.py"))
+    run_page(page, tmp_path)

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import f64, i1, i64
 from xdsl.ir import Block, OpResult, SSAValue
 
 from kdsl.dialects import kd
-from kdsl.dialects.opcodes import constant_of, opcode_of
+from kdsl.dialects.opcodes import constant_of, integer_of, opcode_of
 from kdsl.dialects.structure import terminator
 from kdsl.dialects.types import ArrayType
 
@@ -23,12 +23,13 @@ type Known = Any
 """A number, a bool or an `Unknown`. For an array, a tuple of them; or None if it is `kd.absent`."""
 
 _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
-_COMPARISONS |= {"sgt": operator.gt, "sge": operator.ge}
+_COMPARISONS |= {"sgt": operator.gt, "sge": operator.ge, "f.olt": operator.lt, "f.ogt": operator.gt}
 _LOGIC = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {"addi": operator.add, "subi": operator.sub, "muli": operator.mul}
-_ARITHMETIC |= {"floordivsi": operator.floordiv, "floormod": operator.mod, "absi": abs, "extui": int}
+_ARITHMETIC |= {"floordivsi": operator.floordiv, "floormod": operator.mod, "absi": abs, "absf": abs}
 _ARITHMETIC |= {"addf": operator.add, "subf": operator.sub, "mulf": operator.mul, "divf": operator.truediv}
-_ARITHMETIC |= {"sitofp": lambda x: x * 1.0, "fptosi": lambda x: math.trunc(x)}
+_ARITHMETIC |= {"sitofp": lambda x: x * 1.0, "fptosi": lambda x: math.trunc(x), "extui": int}
+_ARITHMETIC |= {"roundeven": lambda x: round(x) * 1.0}
 _ARITHMETIC |= {"floor": lambda x: math.floor(x) * 1.0, "ceil": lambda x: math.ceil(x) * 1.0}
 
 
@@ -55,7 +56,8 @@ class Extents:
         return self._known[value]
 
     def _find(self, value: SSAValue) -> Known:
-        if not isinstance(value, OpResult) or not (isinstance(value.type, ArrayType) or value.type in (i1, i64, f64)):
+        is_pythons = value.type in (i1, i64, f64) or opcode_of(value.owner) == "fptosi"  # which has been checked to fit
+        if not isinstance(value, OpResult) or not (is_pythons or isinstance(value.type, ArrayType)):
             raise _Undecided
         match op := value.op:
             case kd.AllocOp() | kd.StridedOp():
@@ -80,7 +82,7 @@ class Extents:
     def _apply(self, opcode: str, operands: Sequence[SSAValue], is_truth: bool) -> Known:
         if opcode == "select":
             return self._either(*operands)
-        if opcode in ("usually", "rounded"):
+        if opcode in ("usually", "rounded") or (opcode == "extsi" and operands[0].type != i1):
             return self.of(operands[0])
         if opcode == "meet":
             left, right = map(self.of, operands)
@@ -93,7 +95,7 @@ class Extents:
         if is_truth:
             if opcode in _LOGIC:
                 return _LOGIC[opcode](*numbers)
-            if opcode in _COMPARISONS and operands[0].type == i64:
+            if opcode in _COMPARISONS and operands[0].type != i1:
                 return self._holds(_COMPARISONS[opcode](*numbers))
         elif opcode in _ARITHMETIC:
             try:
@@ -101,6 +103,8 @@ class Extents:
             except (ArithmeticError, ValueError):  # the kernel will raise
                 raise _Undecided from None
             return (result + (1 << 63)) % (1 << 64) - (1 << 63) if type(result) is int else result
+        elif opcode in ("shli", "shrsi") and (count := integer_of(operands[1])) is not None and 0 <= count < 32:
+            return next(numbers) * (1 << count) if opcode == "shli" else next(numbers) // (1 << count)
         elif opcode in ("maxsi", "minsi"):
             return self._extreme(opcode == "maxsi", *numbers)
         elif opcode == "extent":

@@ -64,9 +64,9 @@ def test_one_graph_serves_all_sizes(layer):
 
     graphs = []
     fast = compiled(loss, graphs)
-    for rows, inner, columns in ((3, 4, 5), (9, 2, 6)):
-        x, w = (torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((rows, inner), (inner, columns)))
-        expected = (2 * x @ w * torch.arange(columns)).sum()
+    for shapes in (((3, 4), (4, 5)), ((9, 2), (2, 6))):
+        x, w = (torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes)
+        expected = (2 * x @ w * torch.arange(w.shape[1])).sum()
         torch.testing.assert_close(torch.autograd.grad(fast(x, w), (x, w)), torch.autograd.grad(expected, (x, w)))
     assert len(graphs) == 1
 
@@ -140,6 +140,27 @@ def test_inductor_takes_the_results_as_they_are(monkeypatch, tmp_path):
 
     for x in (torch.rand(3, 4), torch.rand(8, 5)):
         torch.testing.assert_close(model(x), (x.T * 2, torch.zeros((len(x) + 1) // 2)))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_operators_on_cuda(layer):
+    x, w = (torch.rand(shape, dtype=torch.float64, device="cuda", requires_grad=True) for shape in ((3, 4), (4, 2)))
+    assert torch.autograd.gradcheck(layer, (x, w), nondet_tol=1e-12)
+    torch.library.opcheck(layer, (x, w))
+    add, parts = operator(accumulate, MATRIX, MATRIX), operator(lambda x: (x[1:], x.sum(), x[x > 9]), MATRIX)
+
+    @torch.compile(fullgraph=True, dynamic=True)
+    def model(x, w, out):
+        tail, total, large = parts(add(layer(x, w) + 1, out))
+        return tail * total + large.sum()
+
+    out, expected = x.new_zeros(3, 2), (2 * x @ w + 1).detach()
+    with torch.no_grad():
+        torch.testing.assert_close((model(x, w, out), out), (expected[1:] * expected.sum(), expected))
+    version = out._version
+    for count in (1, 2):
+        kdsl.kernel(accumulate)(expected, out)
+        assert out._version == version + count
 
 
 def writes_if(x, really: kdsl.Static[bool]):

@@ -23,7 +23,8 @@ def rearranged(x, n):
 
 
 def computed(x, n):
-    return np.zeros((abs(n) % 3, math.ceil(len(x) / 2))), np.arange(n, x.size, 2), np.ones(max(n, int(len(x) * 1.5)))
+    scaled = np.zeros((abs(n) % 3, math.ceil(len(x) / 2), int(len(x) * 1.5), round(len(x) * 0.5)))
+    return scaled, np.arange(n, x.size, 2), np.ones(max(n, x.size >> 1))
 
 
 def branches(x, n):

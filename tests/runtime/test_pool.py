@@ -177,6 +177,17 @@ def test_the_default_count_follows_affinity():
     assert run_python(source) == "1"
 
 
+@pytest.mark.parametrize(
+    ("own", "openmp", "count"), [("", "3", 3), ("", "2,1", 2), ("", "99", 8), ("", "0", 8), ("", "x", 8), ("5", "1", 5)]
+)
+def test_the_default_count_keeps_to_a_workers_share(monkeypatch, own, openmp, count):
+    monkeypatch.setattr("kdsl.runtime.threads._count", None)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setenv("KDSL_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    assert get_num_threads() == count
+
+
 @pytest.mark.parametrize("text", ["0", "-1", "two", "1.5", "99999"])
 def test_a_bad_environment_variable_is_named(monkeypatch, text):
     monkeypatch.setattr("kdsl.runtime.threads._count", None)

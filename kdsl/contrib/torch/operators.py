@@ -95,6 +95,8 @@ class _Operator:
         return effects
 
     def _run(self, *arguments: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0:  # `torch.func.jvp` hides the tangents, and would give zeros
+            raise TypeError(f"{self._kernel} cannot carry a tangent: use reverse-mode differentiation")
         result = self._call(self._kernel, self._bound(as_argument(arguments)))
         return self._returned(as_outputs(_results(result), list(tensors_in(arguments))))
 
