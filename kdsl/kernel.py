@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from kdsl import pickling
 from kdsl.cache.edits import Edits
 from kdsl.cache.program import CachedProgram
+from kdsl.compiler.depth import deep_recursion
 from kdsl.interface.options import NO_SIGNATURES, Options, check_target
 from kdsl.interface.program import Program, Target, holds
 from kdsl.interface.registry import registered_rewrites
@@ -147,9 +148,10 @@ def _program(function: FunctionType, options: Options, signature: Signature) -> 
     edits = Edits([*options.rewrites, *filter(None, [options.schedule])])
 
     def trace() -> "TracedProgram":
-        from kdsl.compiler.program import TracedProgram
+        with deep_recursion():  # also while the compiler is imported
+            from kdsl.compiler.program import TracedProgram
 
-        return TracedProgram(function, options, signature, edits)
+            return TracedProgram(function, options, signature, edits)
 
     uses_cache = options.cache and not os.environ.get("KDSL_PRINT_IR")
     program = CachedProgram(function, options, signature, trace) if uses_cache else trace()

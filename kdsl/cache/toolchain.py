@@ -20,10 +20,10 @@ from kdsl.native.machine import host_machine
 def toolchain_key() -> str | None:
     """None where it cannot be told, and then nothing is cached."""
     try:
-        code = [hashlib.sha256(Path(file).read_bytes()).digest() for file in _own_files()]
+        code, xdsl = list(map(_digest, _own_files())), _xdsl_release()
     except OSError:
         return None
-    if not (code and is_as_imported() and (xdsl := _xdsl_release())):
+    if not (code and xdsl and is_as_imported()):
         return None
     python = sys.version, sys.abiflags, sys.flags.optimize
     return store.key_of(code, python, np.__version__, llvmlite.__version__, xdsl, host_machine())
@@ -34,16 +34,21 @@ def is_as_imported() -> bool:
     return not any(map(changed_since_import, _own_files()))
 
 
-def runtime_code(name: str, source: Callable[[], str]) -> bytes:
+def runtime_code(name: str, source: Callable[[], str], *, scheduled: bool = False) -> bytes:
     """Host code for the LLVM IR that `source` writes. That must be the same in every process: no addresses."""
     toolchain = toolchain_key()
     key = store.key_of(toolchain, name)
     if toolchain and (kept := store.read(key)):
         return kept
-    code = host_machine().object_code(source())
+    code = host_machine().object_code(source(), scheduled=scheduled)
     if toolchain and is_as_imported():
         store.write(key, code)
     return code
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.sha256(file.read()).digest()
 
 
 @functools.cache
@@ -55,5 +60,5 @@ def _own_files() -> list[str]:
 def _xdsl_release() -> list[str]:
     """Importing `importlib.metadata` would take longer than the rest of a hit."""
     spec = importlib.util.find_spec("xdsl")
-    installed = Path(spec.origin).parent.parent.glob("xdsl-*.dist-info") if spec and spec.origin else ()
-    return sorted(path.name for path in installed)
+    installed = os.listdir(Path(spec.origin).parent.parent) if spec and spec.origin else ()
+    return sorted(name for name in installed if name.startswith("xdsl-") and name.endswith(".dist-info"))

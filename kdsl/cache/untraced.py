@@ -23,6 +23,7 @@ _ONLY_TRACED = frozenset({"__call__", "__init__", "__new__", "__post_init__"})
 _REACHING_OUTSIDE = frozenset(
     {"__import__", "eval", "exec", "globals", "input", "open", "fromfile", "genfromtxt", "load", "loadtxt", "memmap"}
 )
+_HEAP_TYPE = 1 << 9
 _MAX_ARRAY_BYTES = 1 << 20
 
 
@@ -52,7 +53,8 @@ def _is_written_by_user(function: FunctionType) -> bool:
 
 
 def _has_untraced_methods(kind: type) -> bool:
-    for name, member in (item for base in kind.__mro__ for item in vars(base).items()):
+    bases = [base for base in kind.__mro__ if base.__flags__ & _HEAP_TYPE]  # the others hold no Python function
+    for name, member in (item for base in bases for item in vars(base).items()):
         if issubclass(kind, enum.Enum) or (name.startswith("__") and name.endswith("__") and name not in _ONLY_TRACED):
             if any(map(_is_written_by_user, _functions_in(member))):
                 return True

@@ -26,6 +26,12 @@ type Body = Callable[..., None]
 _BYTE = ir.IntType(8)
 
 
+def inlined[B: Body](body: B) -> B:
+    """Has it copied into its callers, also by the few passes that do no other inlining."""
+    vars(body)["is_inlined"] = True
+    return body
+
+
 def write_module(exports: Mapping[str, Body], triple: str | None = None) -> str:
     """LLVM IR that defines these functions, and all the bodies that they call. By default it is for this machine."""
     module = ir.Module()
@@ -50,6 +56,8 @@ def _defined(module: ir.Module) -> dict[Body, ir.Function]:
 def _define(module: ir.Module, name: str, body: Body) -> ir.Function:
     prototype = ir.FunctionType(WORD, [WORD] * (body.__code__.co_argcount - 1))
     function = _defined(module)[body] = ir.Function(module, prototype, name)
+    if "is_inlined" in vars(body):
+        function.attributes.add("alwaysinline")
     writer = Function(function)
     body(writer, *(Word(writer.builder, argument) for argument in function.args))
     if not writer.builder.block.is_terminated:

@@ -15,8 +15,8 @@ from kdsl.interface.abi import PackedValue, Status, Tag
 from kdsl.interface.program import Tier
 from kdsl.native.loader import load
 from kdsl.native.words import Struct, Word
-from kdsl.native.writer import Body, Function, write_module
-from kdsl.runtime import callbacks, objects
+from kdsl.native.writer import Body, Function, inlined, write_module
+from kdsl.runtime import callbacks, objects, spares
 from kdsl.runtime.callbacks import CALLBACKS, FAILURE_KEY, Callbacks
 from kdsl.runtime.launching import DROP_OWNER, Launch, close_launch, drop_owner, open_launch
 from kdsl.runtime.lock import COMPILING
@@ -27,7 +27,7 @@ from kdsl.runtime.printing import print_values
 from kdsl.runtime.results import make_result
 from kdsl.runtime.table import ON_MISS, ROWS, Frame, Row
 from kdsl.runtime.vectorcall import DirectFields
-from kdsl.runtime.watchdog import WATCHDOG, Watchdog, begin_watched_run, end_watched_run
+from kdsl.runtime.watchdog import WATCHDOG, Watchdog, begin_watched_run, end_watched_run, keep_while_watched
 
 _NEW_ENTRY = "kdsl_new_entry"
 _ENTER_DIRECTLY = "kdsl_enter_directly"
@@ -41,14 +41,17 @@ class _LoadedEntry:
         if object.__basicsize__ != ctypes.sizeof(Object):
             raise RuntimeError("kdsl needs a 64-bit CPython with the GIL, not a free-threaded or tracing build")
         shared: dict[str, Body] = {DROP_OWNER: drop_owner, **callbacks.exports()}
+        shared |= {spares.DROP: spares.drop, spares.TAKE: spares.take, spares.KEEP: keep_while_watched}
         exports: dict[str, Body] = {**shared, _NEW_ENTRY: _new_entry, _INSTALL_HANDLER: install_handler}
         exports[_ENTER_DIRECTLY] = _enter_directly
-        self._library = load(runtime_code("entry", lambda: write_module(exports)), objects.numpy_symbols())
+        code = runtime_code("entry", lambda: write_module(exports), scheduled=True)  # O2 would double a cold start
+        self._library = load(code, objects.numpy_symbols())
         ctypes.PYFUNCTYPE(ctypes.c_void_p)(self._library.address(_INSTALL_HANDLER))()
         self.symbols = {name: self._library.address(name) for name in (abi.TICK, CALLBACKS, *shared)}
         self.new_entry = ctypes.PYFUNCTYPE(py_object, py_object)(self._library.address(_NEW_ENTRY))
         self.direct_entry = self._library.address(_ENTER_DIRECTLY)
         self._watchdog = Watchdog.from_address(self._library.address(WATCHDOG))
+        self._spares = spares.Spares.from_address(self._library.address(spares.SPARES))
         self._callbacks = Callbacks.from_address(self.symbols[CALLBACKS])
         self._callbacks.main_thread, self._callbacks.print = threading.main_thread().ident, print_values
         if code := ctypes.pythonapi.pthread_key_create(ctypes.byref(self._callbacks, Callbacks.team_key.offset), None):
@@ -57,6 +60,7 @@ class _LoadedEntry:
 
     def _forget_other_threads(self) -> None:
         self._watchdog.forget_other_threads()
+        self._spares.forget_other_threads()
         self._callbacks.main_thread = threading.get_ident()
 
 
@@ -110,6 +114,7 @@ def _enter(f: Function, table: Word, arguments: Word, positional_count: Word, ke
     f.return_(f.call("PyObject_Vectorcall", table.struct(List).items[ON_MISS], arguments, positional_count, keywords))
 
 
+@inlined
 def _same_names(f: Function, expected: Word, given: Word) -> None:
     f.return_if((expected == 0) | (given == 0), expected == given)
     names, others = expected.struct(Tuple), given.struct(Tuple)
@@ -121,6 +126,7 @@ def _same_names(f: Function, expected: Word, given: Word) -> None:
     f.return_(f.call("PyObject_RichCompareBool", expected, given, objects.PY_EQ, returns=c_int32) == 1)
 
 
+@inlined
 def _attempt(f: Function, row_address: Word, arguments: Word) -> None:
     """The call's result, null with an exception, or _MISS."""
     row, frame = row_address.struct(Row), f.allocate(ctypes.sizeof(Frame)).struct(Frame)
@@ -154,6 +160,7 @@ def _forgive(f: Function) -> None:
     f.return_(True)
 
 
+@inlined
 def _run(f: Function, row_address: Word, frame_address: Word) -> None:
     row, frame = row_address.struct(Row), frame_address.struct(Frame)
     outcome = f.variable(0)
@@ -182,6 +189,7 @@ def _run_on_cuda(f: Function, row_address: Word, frame_address: Word, tier: Word
         f.call("Py_DecRef", outcome.value)
 
 
+@inlined
 def _run_tier(f: Function, row_address: Word, frame_address: Word, tier: Word) -> None:
     """The call's result, null with an exception, or _DEFERRED."""
     row, frame = row_address.struct(Row), frame_address.struct(Frame)

@@ -4,12 +4,13 @@ import ctypes
 
 from kdsl.interface.abi import PackedValue
 from kdsl.native.words import Struct, Word
-from kdsl.native.writer import Function
+from kdsl.native.writer import Function, inlined
 from kdsl.runtime.objects import NdArray, Number, Object, Tuple
 from kdsl.runtime.table import Check, Fetch, Frame, Row, Step
 from kdsl.runtime.tensors import match_ndarray, match_other_array
 
 
+@inlined
 def match(f: Function, row_address: Word, arguments: Word, frame_address: Word) -> None:
     """Whether every step holds. If not, an exception may be set."""
     row, frame = row_address.struct(Row), frame_address.struct(Frame)
@@ -30,6 +31,7 @@ def match(f: Function, row_address: Word, arguments: Word, frame_address: Word) 
     f.return_(True)
 
 
+@inlined
 def _fetch(f: Function, step_address: Word, frame_address: Word) -> None:
     step, frame = step_address.struct(Step), frame_address.struct(Frame)
     fetch, key = step.fetch, step.key
@@ -55,6 +57,7 @@ def frame_owns(frame: Struct, reference: Word) -> Word:
     return reference
 
 
+@inlined
 def _check(f: Function, step_address: Word, found: Word, frame_address: Word) -> None:
     step, frame = step_address.struct(Step), frame_address.struct(Frame)
     check = step.check

@@ -2,12 +2,13 @@
 
 from kdsl.interface.abi import PackedValue
 from kdsl.native.words import Struct, Word
-from kdsl.native.writer import Function
+from kdsl.native.writer import Function, inlined
 from kdsl.runtime.objects import Tuple
 from kdsl.runtime.returned import make_arrays
 from kdsl.runtime.table import Frame, Make, Part, Row
 
 
+@inlined
 def make_result(f: Function, row_address: Word, frame_address: Word) -> None:
     """A new reference, or null with an exception."""
     row = row_address.struct(Row)

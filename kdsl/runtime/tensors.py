@@ -5,7 +5,7 @@ import ctypes
 from kdsl.interface.abi import DLTensor, PackedValue, Tag
 from kdsl.interface.signature import MAX_EXTENT
 from kdsl.native.words import Operand, Struct, Word
-from kdsl.native.writer import Function
+from kdsl.native.writer import Function, inlined
 from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS
 from kdsl.runtime.objects import PY_EQ, CupyOffsets, Dtype, Object, Tuple
 from kdsl.runtime.table import Check, Frame, Step
@@ -135,6 +135,7 @@ def _match_layout(f: Function, step: Struct, given: Struct, tensor: Struct, fram
     return size.value
 
 
+@inlined
 def _first_identical(f: Function, tensor_address: Word, packed: Word, position: Word) -> None:
     """The position of the first earlier array with the same address, dtype, shape and strides, or -1."""
     tensor = tensor_address.struct(DLTensor)

@@ -9,6 +9,7 @@ from kdsl.interface import abi
 from kdsl.interface.program import Binary, Layout, Program, Target, Tier, holds
 from kdsl.interface.signature import Signature
 from kdsl.native.loader import Library, load
+from kdsl.runtime import spares
 from kdsl.runtime.arguments import accept_captured
 from kdsl.runtime.entry import runtime_symbols
 from kdsl.runtime.errors import OwnFramesHidden, kernel_error
@@ -37,6 +38,7 @@ class Version:
                 return
             binary = self.program.build(self.target, self._arch, self.layouts, Tier(tier))
             symbols = runtime_symbols()
+            symbols |= {"malloc": symbols[spares.TAKE], "free": symbols[spares.KEEP]}
             if abi.RUN_TASKS.encode() in binary.object_code:  # a serial kernel does not pay for compiling the pool
                 symbols[abi.RUN_TASKS] = run_tasks_address()
             if binary.imports:

@@ -6,6 +6,7 @@ from ctypes import c_int64
 from kdsl.interface import abi
 from kdsl.native.words import Cell, Struct, Word
 from kdsl.native.writer import Function
+from kdsl.runtime import spares
 from kdsl.runtime.posix import start_thread, timespec
 
 WATCHDOG = "kdsl_watchdog"
@@ -41,6 +42,10 @@ def end_watched_run(f: Function, thread: Word) -> None:
     _advance(_watchdog(f).cell("calls_ended"))
 
 
+def keep_while_watched(f: Function, block: Word) -> None:
+    f.call(spares.keep, block, _watchdog(f).address_of("alive"))
+
+
 def _advance(counter: Cell) -> None:
     counter.store(counter.load("monotonic") + 1, "monotonic")
 
@@ -59,7 +64,9 @@ def _keep_time(f: Function, _: Word) -> None:
         with f.range(IDLE_TICKS):
             f.call("nanosleep", timespec(f, TICK_NANOSECONDS), 0)
             _advance(f.static(abi.TICK, c_int64).cell())  # kernels read its low half
+        f.call(spares.drop, False)
         with f.if_(begun.load("monotonic") == ended_before):
             alive.store(0, "seq_cst")
+            f.call(spares.drop, True)
             f.return_if(begun.load("seq_cst") == ended_before)
             f.return_if(alive.replace(0, 1, "acquire") == 0)  # the new call has started another

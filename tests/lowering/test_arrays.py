@@ -7,6 +7,7 @@ import resource
 import numpy as np
 import pytest
 from agreement import TARGETS, assert_agrees, fast_ir, like_python, refused, whole
+from memory import drop_spares
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import kdsl
@@ -159,6 +160,7 @@ class _Heap(ctypes.Structure):
 
 
 def _bytes_in_use():
+    drop_spares()
     heap = ctypes.CFUNCTYPE(_Heap)(("mallinfo2", ctypes.CDLL(None)))()
     return heap.mapped + heap.in_use
 

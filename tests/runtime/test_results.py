@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from agreement import TARGETS
+from memory import drop_spares
 
 import kdsl
 from kdsl.runtime.placement import Placement, translate
@@ -70,6 +71,7 @@ def allocated_bytes():
         _fields_ = (("counts", ctypes.c_size_t * 10),)
 
     gc.collect()
+    drop_spares()
     if not hasattr(ctypes.CDLL(None), "mallinfo2"):
         pytest.skip("needs glibc 2.33")
     counts = ctypes.CFUNCTYPE(Info)(("mallinfo2", ctypes.CDLL(None)))().counts

@@ -12,9 +12,9 @@ from kdsl.interface.abi import DeviceType, DLTensor
 from kdsl.interface.program import Target
 from kdsl.runtime.dlpack import ArrayView, type_code
 from kdsl.runtime.gpu.device import Device
-from kdsl.runtime.gpu.simulated import open_simulated
 from kdsl.runtime.gpu.staging import copy_in, copy_out
 from kdsl.runtime.gpu.streams import open_cuda
+from kdsl.runtime.lock import COMPILING
 
 
 class Session:
@@ -69,6 +69,8 @@ def session(
         elif on_device:
             raise TypeError('target "sim" cannot reach arrays on a GPU: copy them to the host, or use target "cuda"')
         else:
+            with COMPILING:  # a fork must not fall within the import
+                from kdsl.runtime.gpu.simulated import open_simulated
             # A pointer into an empty array may be anything, and a launch does not say which array it is for.
             none_empty = all(array.size for array in on_host.values())
             device, views = stack.enter_context(open_simulated(checks_pointers=none_empty)), {}
