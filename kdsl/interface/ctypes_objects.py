@@ -54,7 +54,7 @@ class NdPointer(NamedTuple):
 
 def c_type_of(kind: Any) -> CType | NdPointer | None:
     """None for what kernels do not know, such as a structure, or a subclass that may convert in its own way."""
-    if not type(kind).__module__.endswith("ctypes") or not isinstance(kind, type):
+    if not issubclass(type(kind), type) or not str(type(kind).__module__).endswith("ctypes"):
         return None
     if kind in _NUMBERS or kind in (ctypes.c_char, ctypes.c_char_p, ctypes.c_void_p):
         return CType(kind.__name__)
