@@ -54,6 +54,8 @@ def test_a_sample_of_the_benchmarks_assembles_with_no_spills():
         "docs/language.md",
         "docs/arrays.md",
         "docs/blocks.md",
+        "docs/calling-out.md",
+        "docs/cutlass.md",
         "docs/inspecting.md",
         "docs/gpu.md",
         "docs/rewrites.md",

@@ -154,6 +154,11 @@ class Aliasing:
         return any(self.may_overlap(array, other) for other in others)
 
 
+def promise_covers(loop: Operation, op: Operation, aliasing: Aliasing) -> bool:
+    """Whether `op` is a foreign call that the loop's iterations may make at once. No promise covers overlap."""
+    return isinstance(loop, kd.ParallelOp) and isinstance(op, foreign.CallOp) and all(map(aliasing.is_plain, op.lent))
+
+
 def is_independent_by_making(loop: Operation, aliasing: Aliasing) -> bool:
     """Whether it is the loop of an array operation, and what that takes for granted holds."""
     return kd.INDEPENDENT in loop.attributes and (aliasing.disjoint or all(map(aliasing.is_plain, written_in(loop))))

@@ -74,8 +74,8 @@ def _of_ctypes(value: Any, survey: Numbering) -> object:
     if issubclass(type(value), ctypes.CDLL):
         declared = {name: it for name, it in vars(value).items() if is_c_function(it) and it.argtypes is not None}
         members = [(name, survey.number(declared[name])) for name in sorted(declared)]
-        return "C library", survey.number(type(value)), survey.namespace(vars(value)), members
-    return c_type_of(value)
+        return "C library", survey.namespace(vars(value)), members
+    return "ArgumentError" if value is ctypes.ArgumentError else c_type_of(value)  # without the module itself
 
 
 def _module(module: types.ModuleType, survey: Numbering) -> object:

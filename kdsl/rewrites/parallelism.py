@@ -7,11 +7,18 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from kdsl.analysis.dependences import Certainty, Conflict, Dependences
-from kdsl.analysis.memory import Aliasing, foreign_calls_in, is_independent_by_making, is_opaque, is_repeatable
+from kdsl.analysis.memory import (
+    Aliasing,
+    foreign_calls_in,
+    is_independent_by_making,
+    is_opaque,
+    is_repeatable,
+    promise_covers,
+)
 from kdsl.analysis.promises import Verdict, judge_arrays
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.reductions import Reduction, may_reorder, reductions_of
-from kdsl.dialects import foreign, kd
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.functions import REORDERS_ERRORS, STRICT
 from kdsl.dialects.structure import (
@@ -42,15 +49,11 @@ def settle_parallelism(function: func.FuncOp, prover: Prover) -> None:
 
     reorders = functools.partial(may_reorder, strict=strict)
 
-    def may_call_at_once(loop: Loop, op: Operation) -> bool:
-        """The promise covers what foreign code does, but not arguments that overlap."""
-        return loop in promised and isinstance(op, foreign.CallOp) and all(map(aliasing.is_plain, op.lent))
-
     def is_possible(loop: Loop) -> bool:
         for value, reduction in zip(carried(loop), reductions_of(loop), strict=True):
             if not reorders(reduction):
                 return _in_order(loop, _why_carried_in_order(reduction), value)
-        opaque = next((op for op in inner_ops(loop) if is_opaque(op) and not may_call_at_once(loop, op)), None)
+        opaque = next((op for op in inner_ops(loop) if is_opaque(op) and not promise_covers(loop, op, aliasing)), None)
         return opaque is None or _in_order(loop, "{} has effects that must keep their order", opaque)
 
     def keeps_promise(loop: Loop) -> bool:

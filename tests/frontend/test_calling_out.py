@@ -251,6 +251,29 @@ def test_the_promise_does_not_cover_overlap_or_private_copies(lib):
     agrees(watch, (whole(5000), np.arange(5000)[::-1].copy(), np.zeros(5000)))
 
 
+def test_a_schedule_shares_out_only_promised_calls(lib):
+    def shift(loop: kdsl.Static[object], x):
+        for i in loop(len(x)):
+            x[i] = lib.shifted(x[i])
+
+    kernel = agrees(shift, (kdsl.parallel, whole(100)), schedule=lambda s: s.parallelize(s.split("i", 8)[0]))
+    with pytest.raises(kdsl.ScheduleError, match="must keep its order"):
+        kernel(range, whole(100))
+
+
+def test_expressions_make_as_many_calls_as_in_python(lib):
+    def tally(x):
+        lib.reset()
+        x[lib.count() % 3] += lib.count()
+        x[x > 0] = lib.count()
+        while lib.count() < 8 < lib.count() + 9:
+            x += lib.count()
+        rows = np.array([x[i : i + 2] * lib.count() for i in range(len(x) - 1)])
+        return rows, sum(lib.count() for _ in x if lib.count() % 3), any(lib.count() > 3 for _ in x), lib.count()
+
+    agrees(tally, (whole(10),))
+
+
 def test_callbacks_and_functions_as_arguments(lib):
     def apply(function, x):
         for i in kdsl.parallel(len(x)):
@@ -352,6 +375,8 @@ SCRIPT = """
     def function(x):
         lib.add(x.ctypes.data_as(ctypes.POINTER(ctypes.c_double)), x.ctypes.data, 1)
         return twice(lib.shifted(total(x, len(x))))
+
+    by_rule = kdsl.kernel(lambda v: np.sin(v), rewrites=[kdsl.rule(lambda v: np.sin(v), lambda v: lib.shifted(v))])
 """
 
 
@@ -360,13 +385,13 @@ def test_the_cache_holds_no_addresses(tmp_path):
     script = f"""
         import sys; sys.path.append({str(tmp_path)!r})
         import kdsl, kept, numpy as np
-        print(kdsl.kernel(kept.function)(np.ones(2)), "xdsl" in sys.modules)
+        print(kdsl.kernel(kept.function)(np.ones(2)), kept.by_rule(1.0), "xdsl" in sys.modules)
     """
     printed = []
     for shift in (1, 100):
         c_library.build(tmp_path / "changing.so", shift)
         printed.append(run_python(script))
-    assert printed == ["10.0 True", "208.0 False"]
+    assert printed == ["10.0 2.0 True", "208.0 101.0 False"]
 
 
 def test_a_pickled_kernel_finds_its_library_again(lib, tmp_path):

@@ -11,7 +11,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.dependences import ANY_DISTANCE, Dependences, Span
-from kdsl.analysis.memory import is_independent_by_making, is_opaque, is_repeatable
+from kdsl.analysis.memory import is_independent_by_making, is_opaque, is_repeatable, promise_covers
 from kdsl.analysis.promises import judge_arrays
 from kdsl.analysis.reductions import Reduction, element_update, may_reorder
 from kdsl.dialects import kd
@@ -180,8 +180,12 @@ class Orderings:
         effects = {each: op for each, op in self._occurrences() if is_opaque(op)}
         for (statement, op), other in itertools.product(effects.items(), self._nest.statements):
             for distances in _every_way(_common(statement, other), ()):
-                yield Dependence(statement, other, op, op, None, distances, Leeway.NONE)
-                yield Dependence(other, statement, op, op, None, distances, Leeway.NONE)
+                carrier = next(loop for loop, span in distances.items() if span == LATER)
+                opaque = filter(is_opaque, statement.walk())
+                is_promised = all(promise_covers(carrier, each, self._nest.aliasing) for each in opaque)
+                leeway = Leeway.PARALLEL if is_promised else Leeway.NONE
+                yield Dependence(statement, other, op, op, None, distances, leeway)
+                yield Dependence(other, statement, op, op, None, distances, leeway)
 
 
 def _common(first: Statement, second: Statement) -> list[Loop]:
