@@ -1,6 +1,7 @@
 """Whether different iterations of a loop can touch the same element, one of them to write it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -78,6 +79,16 @@ class Dependences:
                 return None
             low, high = max(low, span[0]), min(high, span[1])
         return (low, high) if low <= high else None
+
+    def allows_lanes(self) -> bool:
+        """Whether each op of an innermost loop may run for many iterations before the next op runs for any."""
+        accesses = accesses_in(self._loop)
+        for first, second in itertools.combinations_with_replacement(accesses, 2):
+            if isinstance(first, kd.Write) or isinstance(second, kd.Write):
+                # The later op must not touch an element in an iteration before the one in which the earlier op does.
+                if (span := self.distance(first, second)) is not None and span[0] < 0:
+                    return False
+        return True
 
     def _span(self, first: Polynomial, second: Polynomial) -> Span | None:
         ours, gap = first.split(self._counter), (first - second).constant

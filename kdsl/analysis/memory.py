@@ -15,12 +15,12 @@ from kdsl.dialects.types import ArrayType
 
 Roots = frozenset[SSAValue]
 _READS = (kd.LoadOp, kd.UpdateOp, kd.Atomic)
-_WRITES = (kd.Write, simd.StoreOp)
+_WRITES = (kd.Write, simd.Store)
 _STRUCTURE = (AnyLoop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, func.ReturnOp, launch.TasksOp, launch.GridOp)
 _ONLY_READ = (MatmulOp, ViewOp, PrimitiveOp, kd.PrintOp)
 _VIEWS = (kd.ViewOp, kd.StridedOp)
 Allocation = kd.AllocOp | kd.ScratchOp
-_KNOWN = (Access, Failing, simd.LoadOp, simd.StoreOp, device.LoadOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
+_KNOWN = (Access, Failing, simd.Load, simd.Store, device.LoadOp, Allocation, kd.FreeOp, Iterating, *_STRUCTURE)
 
 
 def roots_of(array: SSAValue) -> Roots:
@@ -40,7 +40,7 @@ def roots_of(array: SSAValue) -> Roots:
 
 def is_opaque(op: Operation) -> bool:
     """Whether `op` is one whose effects kdsl does not know, such as a user's own. Nothing moves across it."""
-    return not (is_arithmetic(op) or isinstance(op, (*_KNOWN, kd.PrefetchOp)))
+    return not (is_arithmetic(op) or isinstance(op, (*_KNOWN, kd.PrefetchOp, simd.FenceOp)))
 
 
 def accesses_in(op: Operation) -> list[Access]:

@@ -115,7 +115,12 @@ def _python_extreme(relation: str) -> Callable[..., Native]:
 
 
 def _numpy_extreme(relation: str) -> Callable[..., Native]:
-    return lambda b, x, y: b.select(b.fcmp_unordered("uno", x, x), x, _python_extreme(relation)(b, y, x))
+    def extreme(b: Native, x: Native, y: Native) -> Native:
+        chosen = _python_extreme(relation)(b, y, x)
+        # Frozen, it stays one instruction. With a constant, LLVM finds a shorter way by merging the two tests.
+        return b.select(b.fcmp_unordered("uno", x, x), x, chosen if isinstance(y, ir.Constant) else _freeze(b, chosen))
+
+    return extreme
 
 
 _COMPOSITE: dict[str, Callable[..., Native]] = {

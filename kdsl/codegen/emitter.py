@@ -10,7 +10,7 @@ from llvmlite import ir
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.codegen import memory
+from kdsl.codegen import memory, vectors
 from kdsl.codegen.arithmetic import emit_arithmetic
 from kdsl.codegen.errors import ErrorSites, record_error
 from kdsl.codegen.halves import extend_half, round_to_half
@@ -315,8 +315,23 @@ class Emitter(ABC):
     def _vector_access(self, op: simd.LoadOp | simd.StoreOp) -> Native:
         type = native_type((op.result if isinstance(op, simd.LoadOp) else op.value).type)
         mask, steps = None if integer_of(op.mask) else self.value(op.mask), list(map(int, op.steps.get_values()))
-        access = memory.VectorAccess(self.b, self.elements(op.array), self.values(op.indices), steps, mask, type)
-        return access.load(type) if isinstance(op, simd.LoadOp) else access.store(self.value(op.value))
+        access = vectors.VectorAccess(self.b, self.elements(op.array), self.values(op.indices), steps, mask, type)
+        if isinstance(op, simd.LoadOp):
+            return access.load(type)
+        return access.store(self.value(op.value), streaming=simd.STREAMING in op.attributes)
+
+    @emits(simd.LoadRowsOp, simd.StoreRowsOp)
+    def _rows_access(self, op: simd.LoadRowsOp | simd.StoreRowsOp) -> Parts:
+        type, steps = native_type(op.columns[0].type), list(map(int, op.steps.get_values()))
+        access = vectors.RowsAccess(self.b, self.elements(op.array), self.values(op.indices), steps, None, type)
+        if isinstance(op, simd.LoadRowsOp):
+            return access.load_rows(type, len(op.columns))
+        access.store_rows(self.values(op.columns))
+        return []
+
+    @emits(simd.FenceOp)
+    def _fence(self, op: simd.FenceOp) -> None:
+        self.b.fence("seq_cst")
 
 
 def _feed(phis: Parts, parts: Parts, source: Native) -> None:

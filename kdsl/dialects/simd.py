@@ -2,10 +2,11 @@
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, DenseArrayBase, StringAttr, VectorType, i1, i64
+from xdsl.dialects.builtin import I64, DenseArrayBase, StringAttr, VectorType, i1, i32, i64
 from xdsl.ir import Dialect
 from xdsl.irdl import (
     AnyAttr,
+    AttrSizedOperandSegments,
     IRDLOperation,
     VarConstraint,
     irdl_op_definition,
@@ -14,12 +15,21 @@ from xdsl.irdl import (
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 
 from kdsl.dialects.kd import verify_access
 from kdsl.dialects.syntax import syntax
 from kdsl.dialects.types import ArrayType
+
+PIECE_BYTES = 16
+"""Processors shuffle most cheaply within so many bytes of a register."""
+DENSE_STEPS = range(2, 5)
+"""Lanes that lie so many elements apart are picked out of whole vectors."""
+LANE_NUMBER = i32
+STREAMING = "simd.streaming"
+"""An attribute of a `simd.store` of neighbours, aligned to `PIECE_BYTES`, that goes past the caches."""
 
 
 @irdl_op_definition
@@ -152,4 +162,53 @@ class StoreOp(IRDLOperation):
         verify_access(self, self.array, len(self.indices), self.value)
 
 
-SIMD = Dialect("simd", [BroadcastOp, RampOp, ApplyOp, ShuffleOp, MixOp, ExtractOp, InsertOp, AnyOp, LoadOp, StoreOp])
+@irdl_op_definition
+class LoadRowsOp(IRDLOperation):
+    """Each lane is addressed as in `simd.load`, and reads a row of neighbours in memory: one for each result."""
+
+    name = "simd.load_rows"
+    array = operand_def(ArrayType)
+    indices = var_operand_def()
+    steps = prop_def(DenseArrayBase[I64])
+    columns = var_result_def(VectorType)
+
+    traits = traits_def(MemoryReadEffect())
+    print, parse = syntax("{array}[{indices}] steps {steps}{types}")
+
+    def verify_(self) -> None:
+        for column in self.columns:
+            verify_access(self, self.array, len(self.indices), column)
+
+
+@irdl_op_definition
+class StoreRowsOp(IRDLOperation):
+    """The converse of `simd.load_rows`."""
+
+    name = "simd.store_rows"
+    columns = var_operand_def(VectorType)
+    array = operand_def(ArrayType)
+    indices = var_operand_def()
+    steps = prop_def(DenseArrayBase[I64])
+
+    irdl_options = (AttrSizedOperandSegments(),)
+    traits = traits_def(MemoryWriteEffect())
+    print, parse = syntax("({columns}), {array}[{indices}] steps {steps}")
+
+    def verify_(self) -> None:
+        for column in self.columns:
+            verify_access(self, self.array, len(self.indices), column)
+
+
+@irdl_op_definition
+class FenceOp(IRDLOperation):
+    """Other threads see the streaming stores before it no later than the stores after it."""
+
+    name = "simd.fence"
+
+    assembly_format = "attr-dict"
+
+
+Load = LoadOp | LoadRowsOp
+Store = StoreOp | StoreRowsOp
+_MEMORY_OPS: list[type[IRDLOperation]] = [LoadOp, StoreOp, LoadRowsOp, StoreRowsOp, FenceOp]
+SIMD = Dialect("simd", [BroadcastOp, RampOp, ApplyOp, ShuffleOp, MixOp, ExtractOp, InsertOp, AnyOp, *_MEMORY_OPS])

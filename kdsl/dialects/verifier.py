@@ -163,9 +163,13 @@ def _of_arrays(op: Operation) -> Problems:
 
 
 def _of_vectors(op: Operation) -> Problems:
-    if isinstance(op, simd.LoadOp | simd.StoreOp):
+    if isinstance(op, simd.Load | simd.Store):
         vectors = [type for type in (*op.operand_types, *op.result_types) if lanes_of(type)]
-        if len(set(map(lanes_of, vectors))) > 1 or element_of(op.mask.type) != i1:
+        is_alike = len(set(map(lanes_of, vectors))) == 1
+        if isinstance(op, simd.LoadRowsOp | simd.StoreRowsOp):
+            if not (is_alike and op.columns):
+                yield "it needs one or more columns, with as many lanes each as its indices have"
+        elif not is_alike or element_of(op.mask.type) != i1:
             yield "its mask must be a vector of i1, with the lanes of its value and its indices"
         if len(op.steps) != len(op.indices) or any(element_of(index.type) != i64 for index in op.indices):
             yield "it needs an index of i64 and a step for each axis"

@@ -149,8 +149,15 @@ class Explanation:
         is_written = notes.expression(loop) is None
         is_parallel = bool(notes.texts(loop, Topic.PARALLEL))
         for why in notes.texts(loop, Topic.IN_ORDER):
-            yield f"{'in some of its copies, ' * is_parallel}not threaded or vectorised: {why}"
-        if is_parallel:
+            if overcome := notes.texts(loop, Topic.DESPITE):
+                yield f"{overcome[0]}, for {why}"
+            elif is_parallel:
+                yield f"in some of its copies, not threaded or vectorised: {why}"
+            else:
+                yield f"not threaded{' or vectorised' * (not lanes)}: {why}"
+        if not is_parallel:
+            yield from lanes
+        else:
             if threads or not outer_threads:
                 yield from threads or ["not threaded"]
             elif is_written:

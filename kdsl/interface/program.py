@@ -62,6 +62,7 @@ class Layout(NamedTuple):
     same_as: int | None = None  # the position of the first earlier array with this address, dtype, shape and strides
     read_only: bool = False  # only ever set for an array that the kernel writes
     extents: tuple[tuple[int, int], ...] = ()  # `(axis, extent)`, for the few that are worth a version of their own
+    pitch: int = 0  # the stride of the last axis but one, where short rows lie end to end
 
 
 class Tier(IntEnum):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -55,6 +55,14 @@ def place_allocations(function: func.FuncOp, *, on_gpu: bool) -> None:
         # A parallel loop's iterations may go to different threads, and a GPU's block places each array by itself.
         in_block = on_gpu and is_cooperative(loop) and _parallel_loops_around(loop)
         if not isinstance(loop, kd.ParallelOp) and not in_block:
+            _hoist(loop)
+
+
+@step
+def hoist_from_outer_loops(function: func.FuncOp) -> None:
+    """The first part of `place_allocations`, for the loops that are in no parallel one."""
+    for loop in [op for op in function.walk(region_first=True) if isinstance(op, scf.ForOp)]:
+        if not _parallel_loops_around(loop):
             _hoist(loop)
 
 

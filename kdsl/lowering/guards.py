@@ -48,6 +48,7 @@ def layouts_hold(
     for at, layout in layouts.items():
         own, holds = memory[at], []
         tests += [b.op("eq", own.shape[axis], extent) for axis, extent in layout.extents]
+        tests += [b.op("eq", own.strides[-2], layout.pitch)] if layout.pitch else []
         if layout.same_as is not None:
             twin = memory[layout.same_as]
             pairs = zip(

@@ -10,7 +10,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.functions import STRICT, UNOPTIMISED, functions_of, kernel_of
 from kdsl.interface.abi import DeviceType
 from kdsl.interface.program import Tier
-from kdsl.lowering.allocations import drop_frees, insert_frees, place_allocations
+from kdsl.lowering.allocations import drop_frees, hoist_from_outer_loops, insert_frees, place_allocations
 from kdsl.lowering.arrays import expand_products, has_array_ops, lower_to_nests, resolve_views, split_own_reductions
 from kdsl.lowering.claims import claim_doubtful_accesses
 from kdsl.lowering.entry import add_packed_entry
@@ -21,6 +21,9 @@ from kdsl.lowering.versions import Request, schedule_versions
 from kdsl.native.processor import Gpu, Processor
 from kdsl.rewrites.borders import peel_borders
 from kdsl.rewrites.contraction.strategy import tile_contractions
+from kdsl.rewrites.cpu.crossings import split_at_crossings
+from kdsl.rewrites.cpu.speculation import speculate_loads
+from kdsl.rewrites.cpu.time_tiles import tile_time_steps
 from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
@@ -105,6 +108,9 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
         claim_doubtful_accesses(version, prover)
     if not on_cpu:
         parallelise_scatters(version)
+    else:
+        split_at_crossings(version, prover)
+        speculate_loads(version, prover)
     narrow_integers(version, prover.intervals)
     prover = prover.renamed(forward_stores(version))
     if STRICT not in version.attributes and (isinstance(processor, Gpu) or processor.has_fma):
@@ -112,6 +118,8 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
         erase_unused(version)
     drop_rounding_marks(version)
     if isinstance(processor, Processor):
+        hoist_from_outer_loops(version)  # so that all steps have the same arrays
+        tile_time_steps(version, prover, processor)
         tile_contractions(version, processor)
         schedule_for_cpu(version, prover, processor)
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnitAttr, i1
+from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, SymbolRefAttr, UnitAttr, i1, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from kdsl.analysis.memory import roots_of, written_in
@@ -15,6 +15,7 @@ from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.functions import (
     DISJOINT,
+    PITCHES,
     REORDERS_ERRORS,
     SCHEDULE,
     STRICT,
@@ -170,6 +171,8 @@ def _assume_layouts(version: func.FuncOp, layouts: Mapping[int, Layout]) -> None
         if layout.same_as is not None:
             version.args[at].replace_all_uses_with(version.args[layout.same_as])
     version.attributes[DISJOINT] = UnitAttr()
+    if any(pitches := [layouts[at].pitch if at in layouts else 0 for at in range(len(version.args))]):
+        version.attributes[PITCHES] = DenseArrayBase.from_list(i64, pitches)
 
 
 def _settle_shapes(

@@ -16,9 +16,11 @@ class Processor:
     has_fma: bool
     has_masked_memory: bool  # loads and stores of 32 bits or more
     converts_int64: bool  # to and from floats, in vectors
+    has_streaming_stores: bool = True
     # These are read from this machine, and are usual figures for any other.
     first_cache: int = 32 << 10  # bytes of data, for each core
     second_cache: int = 512 << 10
+    last_cache: int = 32 << 20  # which the cores share
     cores: int = 8
 
     @staticmethod
@@ -28,13 +30,16 @@ class Processor:
             return processor
         first, second = _cache_bytes(1) or processor.first_cache, _cache_bytes(2) or processor.second_cache
         cores = max(len(os.sched_getaffinity(0)), 2)  # the code may be cached for a process that has more
-        return replace(processor, first_cache=first, second_cache=second, cores=cores)
+        last = _cache_bytes(3) or processor.last_cache
+        return replace(processor, first_cache=first, second_cache=second, last_cache=last, cores=cores)
 
     @staticmethod
     def _with_features(machine: Machine) -> "Processor":
         features = set(machine.features.split(","))
         if machine.triple.startswith(("aarch64", "arm64")):
-            return Processor(128, 32, has_fma=True, has_masked_memory=False, converts_int64=True)
+            return Processor(
+                128, 32, has_fma=True, has_masked_memory=False, converts_int64=True, has_streaming_stores=False
+            )
         if {"+avx512bw", "+avx512dq", "+avx512vl"} <= features:
             return Processor(512, 32, has_fma=True, has_masked_memory=True, converts_int64=True)
         avx2 = "+avx2" in features

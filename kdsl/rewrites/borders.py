@@ -14,7 +14,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import definition, opcode_of
-from kdsl.dialects.structure import Loop, blocks_of, counter, defined_in, inner_ops, replace
+from kdsl.dialects.structure import Loop, blocks_of, counter, defined_in, enclosing, inner_ops, loop_counted_by, replace
 from kdsl.dialects.types import array_type
 from kdsl.rewrites.checks import evaluate
 from kdsl.rewrites.watching import remark, step
@@ -55,7 +55,7 @@ def _peel(loop: Loop, prover: Prover) -> Loop:
     inside, index = defined_in(loop), counter(loop)
     plain: dict[Operation, SSAValue | bool] = {}
     limits: Claims = []
-    for bend in _Bends(loop, inside, prover).find():
+    for bend in (bends := _Bends(loop, inside, prover)).find():
         needs = prover.needs(bend.claims, bend.op, lambda atom: atom is index or atom not in inside)
         slopes = [need.split(index) for need in needs or ()]
         linear = all(parts and parts[0].constant is not None and prover.fits(parts[1], 63) for parts in slopes)
@@ -72,8 +72,12 @@ def _peel(loop: Loop, prover: Prover) -> Loop:
     def border(first: SSAValue, last: SSAValue, initial: Values) -> Values:
         if first is last:
             return initial
-        copy = Copier(b).copy_loop(loop, first, last, initial)
-        copy.attributes[kd.BORDER] = UnitAttr()
+        # A window may be long, and so may the border that it makes. In a loop around, other threads have other rows.
+        is_brief = not bends.has_windows or any(isinstance(outer, Loop) for outer in enclosing(loop))
+        copy = Copier(b).copy_loop(
+            loop, first, last, initial, parallel=not is_brief and isinstance(loop, kd.ParallelOp)
+        )
+        copy.attributes.update({kd.BORDER: UnitAttr()} if is_brief else {})
         return copy.results
 
     values = border(loop.lb, lower, loop.iter_args)
@@ -114,6 +118,7 @@ class _Bends:
         self._loop, self._inside, self._prover = loop, inside, prover
         self._moves: dict[SSAValue, bool] = {counter(loop): True}
         self._bends: dict[Operation, _Bend] = {}
+        self.has_windows = False
 
     def find(self) -> Iterator[_Bend]:
         """Those between the counter and an index of an array's fastest axis, and then tests for that axis's ends."""
@@ -149,8 +154,25 @@ class _Bends:
 
     def _moves_with_counter(self, value: SSAValue) -> bool:
         if value not in self._moves:
-            self._moves[value] = value in self._inside and isinstance(value, OpResult) and self._follow(value)
+            self._moves[value] = value in self._inside and (
+                self._follow(value) if isinstance(value, OpResult) else self._slides(value)
+            )
         return self._moves[value]
+
+    def _slides(self, value: SSAValue) -> bool:
+        """Whether it counts through a window around the counter, which is cut off at the array's ends."""
+        if (window := loop_counted_by(value)) is None:
+            return False
+        if not all(self._is_beside_counter(bound) for bound in (window.lb, window.ub)):
+            return False
+        self.has_windows = True
+        return all([self._moves_with_counter(bound) for bound in (window.lb, window.ub)])  # noqa: C419
+
+    def _is_beside_counter(self, bound: SSAValue) -> bool:
+        opcode, operands = definition(bound)
+        arms = operands if opcode in ("minsi", "maxsi") else [bound]
+        slopes = [(parts := self._prover.form(arm).split(counter(self._loop))) and parts[0].constant for arm in arms]
+        return slopes in ([1], [1, 0], [0, 1])
 
     def _follow(self, value: OpResult) -> bool:
         op, prover, moves = value.op, self._prover, self._moves_with_counter

@@ -3,21 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from xdsl.dialects import func
-from xdsl.ir import Block
+from xdsl.dialects import func, scf
+from xdsl.ir import Block, SSAValue
 
-from kdsl.analysis.costs import Costs, expected_trips, inner_loops
+from kdsl.analysis.costs import Costs, expected_trips, inner_loops, is_contiguous
 from kdsl.analysis.dependences import Dependences
-from kdsl.analysis.lanes import Lanes
-from kdsl.analysis.memory import Aliasing
+from kdsl.analysis.lanes import Lanes, is_in_lanes
+from kdsl.analysis.memory import Aliasing, accesses_in, written_in
 from kdsl.analysis.promises import updated_together
 from kdsl.analysis.prover import Prover
+from kdsl.analysis.rows import Rows
 from kdsl.analysis.widths import Widths, choose_widths
-from kdsl.dialects import kd
+from kdsl.dialects import kd, simd
 from kdsl.dialects.builder import Builder
-from kdsl.dialects.structure import AnyLoop, blocks_of, defined_in
+from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.structure import AnyLoop, Failing, Loop, blocks_of, defined_in, inner_ops, loops_in
 from kdsl.native.processor import Processor
 from kdsl.rewrites.collapse import lengthen, sole_inner_loop
+from kdsl.rewrites.cpu.records import skip_idle_iterations
+from kdsl.rewrites.cpu.streaming import Streams, plan_streams
 from kdsl.rewrites.floats import inline_math
 from kdsl.rewrites.jam import is_one_tile, plan_jams, unroll_and_jam
 from kdsl.rewrites.tasks import estimate_work, share_out
@@ -25,43 +29,65 @@ from kdsl.rewrites.vectorise import vectorise
 from kdsl.rewrites.watching import Topic, remark, step
 
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0
+_CROWDING = 2  # of the caches, where each lane has arrays of its own
 _LEAST_VECTORS_IN_PART = 64
+_MOST_IN_ORDER = 100  # ops, as each pair of accesses is compared
 
 
 @dataclass
 class _Plan:
     cost: float
-    vectors: dict[kd.ParallelOp, Widths] = field(default_factory=dict)
+    vectors: dict[Loop, Widths] = field(default_factory=dict)
     cycles: dict[AnyLoop, float] = field(default_factory=dict)  # of one iteration, without the loops inside
+    serial: list[scf.ForOp] = field(default_factory=list)  # the innermost loops that are left as scalars
 
 
 @step
 def schedule_for_cpu(function: func.FuncOp, prover: Prover, processor: Processor) -> None:
     scheduler = _Scheduler(function, prover, processor)
-    for loop in list(_outermost_parallel(function.body.block)):
+    for loop in list(_outermost(function.body.block)):
         scheduler.schedule(loop)
 
 
-def _outermost_parallel(block: Block) -> Iterator[kd.ParallelOp]:
+def _outermost(block: Block) -> Iterator[Loop]:
+    """The parallel loops that are in no other, and the innermost loops outside those."""
     for op in block.ops:
-        if isinstance(op, kd.ParallelOp):
+        if kd.BORDER in op.attributes:
+            continue
+        if isinstance(op, kd.ParallelOp) or (isinstance(op, scf.ForOp) and not loops_in(op)):
             yield op
-        elif kd.BORDER not in op.attributes:
+        else:
             for inner in blocks_of(op):
-                yield from _outermost_parallel(inner)
+                yield from _outermost(inner)
 
 
 class _Scheduler:
     def __init__(self, function: func.FuncOp, prover: Prover, processor: Processor) -> None:
         self._prover, self._processor = prover, processor
         self._aliasing, self._costs = Aliasing(function), Costs(processor, prover)
+        self._rows: dict[Loop, Rows] = {}
 
-    def schedule(self, loop: kd.ParallelOp) -> None:
+    def schedule(self, loop: Loop) -> None:
         plan = self._plan(loop)
-        if is_one_tile(loop) and loop in plan.vectors:
-            inline_math(loop)
-            return vectorise(loop, plan.vectors[loop])
-        jams = plan_jams(plan.vectors, self._processor)
+        jams: dict[kd.ParallelOp, int] = {}
+        streams: dict[Loop, Streams | None] = {}
+        if isinstance(loop, kd.ParallelOp) and not (is_one_tile(loop) and loop in plan.vectors):
+            jams = plan_jams(plan.vectors, self._processor)
+            work = estimate_work(Builder.before(loop), loop, plan.cycles, self._prover)
+            streams = {each: plan_streams(loop, each, work, self._aliasing, self._processor) for each in plan.vectors}
+            self._share_out(loop, plan, jams, work)
+        if conditions := [each.is_worth for each in streams.values() if each]:
+            b = Builder.after(loop)
+            b.if_(b.any(conditions), lambda: b.create(simd.FenceOp).results)
+        for vector, widths in plan.vectors.items():
+            inline_math(vector)
+            vectorise(vector, widths, self._rows[vector], self._processor, streams.get(vector))
+        for search in plan.serial:
+            skip_idle_iterations(search, self._processor)
+        for outer, factor in jams.items():
+            unroll_and_jam(outer, factor)
+
+    def _share_out(self, loop: kd.ParallelOp, plan: _Plan, jams: dict[kd.ParallelOp, int], work: SSAValue) -> None:
         grains = jams | {vector: widths.body for vector, widths in plan.vectors.items()}
         nest, inside = [loop], defined_in(loop)
         while nest[-1] not in grains and (inner := sole_inner_loop(nest[-1], self._aliasing)):
@@ -70,38 +96,61 @@ class _Scheduler:
             nest.append(inner)
         dependences = (Dependences(each, self._prover, self._aliasing) for each in nest)
         shared = list(dict.fromkeys(array for each in dependences for array in updated_together(each)))
-        work = estimate_work(Builder.before(loop), loop, plan.cycles, self._prover)
         if len(nest) > 1:
             lengthen(nest, grains.get(nest[-1], 1) * (_LEAST_VECTORS_IN_PART if nest[-1] in plan.vectors else 1))
         share_out(loop, grains.get(loop, 1), work, shared)
-        for vector, widths in plan.vectors.items():
-            inline_math(vector)
-            vectorise(vector, widths)
-        for outer, factor in jams.items():
-            unroll_and_jam(outer, factor)
+
+    def _allows_lanes(self, loop: scf.ForOp) -> bool:
+        """Of a serial loop, whose dependences may all run forwards, as in `a[i] = a[i + 1]`."""
+        ops = list(inner_ops(loop))
+        if any(isinstance(op, AnyLoop | Failing | kd.UpdateOp | kd.Atomic) for op in ops) or len(ops) > _MOST_IN_ORDER:
+            return False
+        if loop.iter_args or kd.SERIAL in loop.attributes or kd.SCHEDULED in loop.attributes:
+            return False
+        lanes, written = Lanes(loop), written_in(loop)
+        if not lanes.possible or not written:
+            return False
+        changing = (op for op in accesses_in(loop) if self._aliasing.overlaps_any(op.array, written))
+        return (
+            all(is_contiguous(op, lanes) for op in changing)
+            and Dependences(loop, self._prover, self._aliasing).allows_lanes()
+        )
 
     def _plan(self, loop: AnyLoop) -> _Plan:
         trips, own = expected_trips(loop), self._costs.own(loop)
         best = _Plan(trips * own, cycles={loop: own})
         for inner in map(self._plan, inner_loops(loop)):
-            best = _Plan(best.cost + trips * inner.cost, best.vectors | inner.vectors, best.cycles | inner.cycles)
-        if not isinstance(loop, kd.ParallelOp):
+            best = _Plan(
+                best.cost + trips * inner.cost,
+                best.vectors | inner.vectors,
+                best.cycles | inner.cycles,
+                best.serial + inner.serial,
+            )
+        if isinstance(loop, scf.WhileOp) or any(map(is_in_lanes, loop.body.block.ops)) or integer_of(loop.step) != 1:
+            return best
+        if isinstance(loop, scf.ForOp) and not self._allows_lanes(loop):
+            best.serial += [loop] * (not inner_loops(loop))
             return best
         if not (lanes := Lanes(loop)).possible:
-            remark(loop, "each iteration has arrays of its own, or may wait for another", topic=Topic.NO_LANES)
+            remark(
+                loop,
+                "its iterations choose between arrays, make some of different sizes, or may wait",
+                topic=Topic.NO_LANES,
+            )
             return best
-        widths = choose_widths(loop, lanes, self._processor)
+        rows = self._rows[loop] = Rows(loop, lanes, self._prover, self._aliasing)
+        widths = choose_widths(loop, rows, self._processor)
         if is_one_tile(loop):
             body = 1 << (int(trips).bit_length() - 1)
             widths = Widths(body, min(widths.tail, body), widths.masked_tail)
         overhead = _TAIL_CYCLES + _REDUCTION_CYCLES * len(loop.iter_args)
         lanes_run = trips + widths.tail / 2
-        cost = lanes_run / widths.body * self._costs.in_lanes(loop, lanes, widths.body) + overhead
+        costs = Costs(self._processor, self._prover, rows, widths.body)
+        cost = lanes_run / widths.body * costs.whole(loop) + overhead
+        cost *= _CROWDING if lanes.allocations else 1
         is_meant = kd.LANES in loop.attributes
         if not is_meant and (cost >= best.cost or any(kd.LANES in each.attributes for each in best.vectors)):
             remark(loop, "its accesses and operations are estimated to be faster as scalars", topic=Topic.NO_LANES)
             return best
         nest = [inner for inner in loop.walk() if isinstance(inner, AnyLoop)]
-        return _Plan(
-            cost, {loop: widths}, {each: self._costs.own(each, lanes, widths.body) / widths.body for each in nest}
-        )
+        return _Plan(cost, {loop: widths}, {each: costs.own(each) / widths.body for each in nest})

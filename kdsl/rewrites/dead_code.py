@@ -16,7 +16,7 @@ _STRUCTURE = (Loop, scf.IfOp, scf.YieldOp, scf.ConditionOp, kd.YieldOp, array.It
 def is_removable(op: Operation) -> bool:
     if isinstance(op, kd.DimOp) and isinstance(op.parent_op(), func.FuncOp):
         return False  # proofs about indices name the arguments' extents, also when no op uses them any more
-    return is_arithmetic(op) or isinstance(op, kd.LoadOp | simd.LoadOp | Allocation | array.MatmulOp)
+    return is_arithmetic(op) or isinstance(op, kd.LoadOp | simd.Load | Allocation | array.MatmulOp)
 
 
 def live_in(root: Operation) -> set[Operation | SSAValue]:

@@ -129,18 +129,18 @@ def _move(loop: Loop, hoisted: list[Operation], elements: Held, prover: Prover) 
         _promote(loop, elements)
 
 
-def is_in_range(element: Sequence[SSAValue], loop: Loop, prover: Prover) -> bool:
-    """Whether an array and its indices are known to be an element, from what holds before `loop`."""
+def is_in_range(element: Sequence[SSAValue], at: Operation, prover: Prover) -> bool:
+    """Whether an array and its indices are known to be an element, from what holds before `at`."""
     array, *indices = element
-    claims = (prover.in_range(index, _extent(array, axis, loop)) for axis, index in enumerate(indices))
-    return all(prover.proves(each, loop) for each in claims)
+    claims = (prover.in_range(index, _extent(array, axis, at)) for axis, index in enumerate(indices))
+    return all(prover.proves(each, at) for each in claims)
 
 
-def _extent(array: SSAValue, axis: int, loop: Loop) -> SSAValue:
+def _extent(array: SSAValue, axis: int, at: Operation) -> SSAValue:
     """The value by which the rest of the function, and so the prover, knows this extent."""
     ops = (use.operation for use in array.uses)
     known = (op.result for op in ops if isinstance(op, kd.DimOp) and op.axis.value.data == axis)
-    return next(known, None) or Builder.before(loop).dim(array, axis)
+    return next(known, None) or Builder.before(at).dim(array, axis)
 
 
 def _is_own(loop: Loop, element: Element, prover: Prover) -> bool:

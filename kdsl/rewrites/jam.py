@@ -3,7 +3,7 @@
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.analysis.costs import LIBRARY_OPCODES, expected_trips, hottest_loop, inner_loops, is_contiguous, usual_ops
+from kdsl.analysis.costs import LIBRARY_OPCODES, expected_trips, hottest_loop, inner_loops, usual_ops
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.widths import Widths
 from kdsl.dialects import foreign, kd, simd
@@ -18,13 +18,13 @@ _MOST_JAMMED_OPS = 60
 _MOST_LANES_IN_TILE = 64
 
 
-def is_one_tile(loop: kd.ParallelOp) -> bool:
+def is_one_tile(loop: Loop) -> bool:
     """Whether a schedule has made lanes of so few iterations that they are to be as they are: not cut, nor jammed."""
     is_meant = kd.SCHEDULED in loop.attributes and kd.LANES in loop.attributes and kd.TASKS not in loop.attributes
     return is_meant and 1 < expected_trips(loop) <= _MOST_LANES_IN_TILE
 
 
-def plan_jams(vectors: dict[kd.ParallelOp, Widths], processor: Processor) -> dict[kd.ParallelOp, int]:
+def plan_jams(vectors: dict[Loop, Widths], processor: Processor) -> dict[kd.ParallelOp, int]:
     """Which loops to jam around those that become lanes, and how many times. `vectors` gives up registers for it."""
     jams = {}
     for vector, widths in vectors.items():
@@ -37,7 +37,7 @@ def plan_jams(vectors: dict[kd.ParallelOp, Widths], processor: Processor) -> dic
     return jams
 
 
-def _jam_factor(outer: kd.ParallelOp, vector: kd.ParallelOp, processor: Processor) -> int | None:
+def _jam_factor(outer: kd.ParallelOp, vector: Loop, processor: Processor) -> int | None:
     """Jamming pays where the copies load the same vectors, or neighbours in the same cache lines."""
     hottest, rows, lanes = hottest_loop(vector), Lanes(outer), Lanes(vector)
     nest = [op for op in inner_ops(outer) if isinstance(op, AnyLoop)]
@@ -51,8 +51,6 @@ def _jam_factor(outer: kd.ParallelOp, vector: kd.ParallelOp, processor: Processo
     loads = [
         op for op in usual_ops(hottest.body.block) if isinstance(op, kd.LoadOp) and not lanes.is_uniform(*op.indices)
     ]
-    if any(is_contiguous(op, rows) and not is_contiguous(op, lanes) for op in loads):
-        return 8
     if carried(hottest) and any(rows.is_uniform(*op.indices) for op in loads):
         spare = processor.vector_registers - 2 - 2 * len(loads)
         return factor if (factor := min(6, spare // (2 * len(carried(hottest))))) > 1 else None
@@ -106,7 +104,7 @@ class _Jammer:
         elif isinstance(op, scf.IfOp) and self._agree([op.cond]):
             arms = [lambda block=block: self.run(block, [()] * len(self._copies)) for block in blocks_of(op)]
             results = b.if_(first.get(op.cond), *arms)
-        elif isinstance(op, kd.LoadOp | simd.LoadOp) and self._agree(op.operands):
+        elif isinstance(op, kd.LoadOp | simd.Load) and self._agree(op.operands):
             results = list(first.copy(op)) * len(self._copies)
         else:
             results = [value for copier in self._copies for value in copier.copy(op)]

@@ -40,9 +40,13 @@ def _is_index(value: SSAValue, depth: int = 4) -> bool:
     """Whether `value`, moved or scaled, indexes an array. If so, it cannot go far."""
     for use in value.uses:
         op = use.operation
-        if isinstance(op, Access | simd.LoadOp | simd.StoreOp | kd.IndexOp):
+        if isinstance(op, Access | simd.Load | simd.Store | kd.IndexOp):
             if use.index or isinstance(op, kd.IndexOp):  # the first operand of a store is its value
                 return True
-        elif depth and op.name in ("arith.addi", "arith.subi", "arith.muli") and _is_index(op.results[0], depth - 1):
+        elif (
+            depth
+            and op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.maxsi")
+            and _is_index(op.results[0], depth - 1)
+        ):
             return True
     return False

@@ -275,7 +275,10 @@ def _is_equation(op: Operation) -> bool:
 
 
 def has_open_shapes(function: func.FuncOp) -> bool:
-    return any(isinstance(op, (kd.StridedOp, *kd.SHAPE_OPS)) for op in function.walk())
+    def is_open(op: Operation) -> bool:
+        return isinstance(op, (kd.StridedOp, *kd.SHAPE_OPS)) or (isinstance(op, kd.DimOp) and bool(sources(op.array)))
+
+    return any(map(is_open, function.walk()))
 
 
 @step

@@ -12,7 +12,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Nesting, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of, is_arithmetic
-from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, terminator, yielded
+from kdsl.dialects.structure import Loop, blocks_of, body_ops, carried, counter, erase, terminator, yielded
 from kdsl.dialects.types import ArrayType, lanes_of
 from kdsl.rewrites.dead_code import erase_unused, live_in
 from kdsl.rewrites.watching import step
@@ -234,3 +234,22 @@ class _Speculator(Copier):
 class _StoreForwarder(_Simplifier):
     def _forwards(self, store: kd.StoreOp) -> bool:
         return True
+
+    def _branch(self, op: scf.IfOp, condition: SSAValue, first: Block, second: Block) -> Values:
+        """if c: a[i] = x  else: a[i] = y  ->  a[i] = x if c else y"""
+        stores = [_last_store(first), _last_store(second)]
+        if not (stores[0] and stores[1] and stores[0].operands[1:] == stores[1].operands[1:]):
+            return super()._branch(op, condition, first, second)
+        (_, array, *indices), location = stores[0].operands, stores[0].location
+        for block, store in zip((first, second), filter(None, stores), strict=True):
+            terminator(block).set_operands([*yielded(block), store.value])
+            erase(store)
+        *results, value = self._branch(op, condition, first, second)
+        self.b.location = location
+        self.b.store(value, array, indices)
+        return results
+
+
+def _last_store(block: Block) -> kd.StoreOp | None:
+    last = next((op for op in reversed(body_ops(block)) if not is_arithmetic(op)), None)
+    return last if isinstance(last, kd.StoreOp) else None

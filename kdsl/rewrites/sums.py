@@ -63,8 +63,9 @@ def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int], length: int) -> Value
         return [values[0], *carried, *totals]
 
     initial = [b.constant(-0.0, value.type) if at in sums else value for at, value in enumerate(loop.iter_args)]
-    finals = b.while_([loop.lb, *initial, *(loop.iter_args[at] for at in sums)], run, flush)
+    finals = b.while_([loop.lb, *initial, *(initial[at] for at in sums)], run, flush)
     results = list(finals[1 : 1 + count])
     for at, total in zip(sums, finals[1 + count :], strict=True):
-        results[at] = b.op("addf", total, results[at])
+        # What came before is added last, so that a loop around this one has a plain sum too.
+        results[at] = b.op("addf", loop.iter_args[at], b.op("addf", total, results[at]))
     return results

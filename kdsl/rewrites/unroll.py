@@ -1,9 +1,10 @@
 """Writes out loops: short ones, so that the loop around them is the innermost, and those that a schedule names."""
 
 from xdsl.dialects import arith, func
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from kdsl.analysis.costs import inner_loops, usual_ops
+from kdsl.analysis.reductions import Reduction, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
@@ -32,7 +33,7 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
             continue  # its iterations are for different threads
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
             remark(loop, "unrolled, as it has {}", f"{max(trips, 0)} iteration{'s' * (trips != 1)}")
-            replace(loop, _in_a_row(Builder.before(loop), loop, loop.lb, trips, loop.iter_args))
+            replace(loop, _written_out(Builder.before(loop), loop, trips))
             changed = True
     return changed
 
@@ -43,6 +44,17 @@ def unroll_marked_loops(function: func.FuncOp) -> None:
     for loop in loops_in(function):
         if loop.attributes.pop(kd.UNROLLED, None) is not None:
             replace(loop, _unrolled(Builder.before(loop), loop))
+
+
+def _written_out(b: Builder, loop: Loop, trips: int) -> Values:
+    """A part of a long sum is added up first, so that the loop around it still rounds its total only once."""
+    is_part = [
+        kd.ACCURATE in loop.attributes and trips > 1 and isinstance(value, BlockArgument) and each == Reduction("addf")
+        for value, each in zip(loop.iter_args, reductions_of(loop), strict=True)
+    ]
+    initial = [b.constant(-0.0, x.type) if part else x for x, part in zip(loop.iter_args, is_part, strict=True)]
+    triples = zip(loop.iter_args, _in_a_row(b, loop, loop.lb, trips, initial), is_part, strict=True)
+    return [b.op("addf", before, total) if part else total for before, total, part in triples]
 
 
 def _unrolled(b: Builder, loop: Loop) -> Values:

@@ -1,42 +1,60 @@
 """Turns the iterations of a parallel loop into lanes, for any number of them."""
 
-from xdsl.dialects.builtin import i32
+import functools
+
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.lanes import Lanes
+from kdsl.analysis.rows import Rows
 from kdsl.analysis.widths import Widths
-from kdsl.dialects import kd, simd
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import carried, replace
-from kdsl.dialects.types import with_lanes
+from kdsl.dialects.structure import Loop, carried, replace
+from kdsl.native.processor import Processor
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.cpu.streaming import Streams, align
+from kdsl.rewrites.cpu.transposing import TransposingWidener, allocate_tiles
 from kdsl.rewrites.watching import Topic, remark
-from kdsl.rewrites.widen import Widener
 
 _MOST_WRITTEN_OUT = 3  # vectors
+_MOST_PRIVATE = 1 << 13  # elements in an array of which each lane is to have its own
 
 
-def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
+def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, streams: Streams | None = None) -> None:
     """for i in 0..n  ->  whole vectors of `body` lanes; then vectors of `tail` lanes, masked or with a scalar rest."""
     b, lanes, combiners = Builder.before(loop), Lanes(loop), Combiner.of(loop)
-    assert lanes.possible
     tail = "masked" if widths.masked_tail else "scalar"
     remark(loop, "vectorised: {} lanes at a time, with a {} tail", widths.body, tail, topic=Topic.LANES)
-    end = b.op("maxsi", loop.ub, loop.lb)
+    for array in dict.fromkeys(op.array for op in rows.runs):
+        remark(loop, "neighbouring elements of {} move together, and are transposed in registers", array)
+    for array in dict.fromkeys(op.array for op in rows.walks):
+        remark(loop, "the lanes' rows of {} go through a transposed tile", array)
+    end = lanes_end = b.op("maxsi", loop.ub, loop.lb)
+    for op in lanes.allocations:
+        remark(loop, "each lane has its own {}, unless that has over {} elements", op.result, _MOST_PRIVATE)
+        size = functools.reduce(lambda x, y: b.op("minsi", b.mul(x, y), _MOST_PRIVATE + 1), op.shape, b.constant(1))
+        lanes_end = b.select(b.op("sle", size, _MOST_PRIVATE), lanes_end, loop.lb)
+    tiles = allocate_tiles(b, rows, widths.body)
 
-    def stage(start: SSAValue, width: int, partials: Values, *, masked: bool = False) -> tuple[SSAValue, Values]:
+    def stage(
+        start: SSAValue, width: int, partials: Values, *, masked: bool = False, streams: Streams | None = None
+    ) -> tuple[SSAValue, Values]:
+        streamed = {}
+        if streams:  # the first vector is moved up to the loop's start, and the second overlaps it
+            does, lead = align(b, loop, streams, width)
+            start, streamed = b.sub(start, lead), dict.fromkeys(streams.stores, does)
+
         def body(index: SSAValue, values: Values) -> Values:
-            mask = None
-            if masked:
-                left = b.broadcast(b.op("trunci", b.sub(end, index), to=i32), width)
-                mask = b.op("slt", b.arithmetic(simd.RampOp, (), with_lanes(i32, width)), left)
-            following = Widener(b, lanes, width, mask).run(loop.body.block, [index, *values], carried(loop))
-            return [b.select(mask, *pair) for pair in zip(following, values, strict=True)] if mask else following
+            index = b.op("maxsi", index, loop.lb) if streams else index
+            widener = TransposingWidener(b, lanes, width, processor, rows, tiles, b.sub(end, index) if masked else None)
+            widener.streams.update(streamed)
+            following = widener.run(loop.body.block, [index, *values], carried(loop))
+            return [b.select(widener.mask, *pair) for pair in zip(following, values, strict=True)]
 
         b.location = loop.location
-        stop = end if masked else b.sub(end, b.op("andi", b.sub(end, start), width - 1))
+        stop = end if masked else b.sub(lanes_end, b.op("andi", b.sub(lanes_end, start), width - 1))
         first, last = integer_of(start), integer_of(stop)
         if (
             kd.SCHEDULED in loop.attributes
@@ -49,7 +67,8 @@ def vectorise(loop: kd.ParallelOp, widths: Widths) -> None:
             return stop, partials
         return stop, b.loop(start, stop, partials, body, step=width, like=loop)
 
-    done, partials = stage(loop.lb, widths.body, [b.broadcast(each.start(b), widths.body) for each in combiners])
+    initial = [b.broadcast(each.start(b), widths.body) for each in combiners]
+    done, partials = stage(loop.lb, widths.body, initial, streams=streams)
     loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
     if widths.masked_tail or widths.tail < widths.body:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]

@@ -15,6 +15,7 @@ class Topic(Enum):
 
     PARALLEL = auto()
     IN_ORDER = auto()  # the text says why
+    DESPITE = auto()  # the text says how it runs in parallel though it was found to be in order
     THREADS = auto()
     LANES = auto()
     NO_LANES = auto()  # the text says why

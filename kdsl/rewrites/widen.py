@@ -10,25 +10,38 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import DenseArrayBase, IntegerType, UnitAttr, i1, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from kdsl.analysis.costs import op_cost
-from kdsl.analysis.lanes import Lanes
+from kdsl.analysis.costs import goes_through_floats, op_cost
+from kdsl.analysis.lanes import Lanes, element_step, inner_axis
+from kdsl.analysis.memory import Allocation
 from kdsl.analysis.reductions import Reduction
 from kdsl.dialects import foreign, kd, simd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import CASTS, definition, integer_of, is_arithmetic, opcode_of
 from kdsl.dialects.structure import Access, Failing, Loop, blocks_of, body_ops, captured_by, carried, counter, yielded
-from kdsl.dialects.types import array_type, bit_width, element_of, lanes_of, with_lanes
+from kdsl.dialects.types import ArrayType, array_type, bit_width, element_of, lanes_of, with_lanes
+from kdsl.native.processor import Processor
 from kdsl.rewrites.combining import Combiner
+from kdsl.rewrites.cpu.integers import from_counter, through_floats
+from kdsl.rewrites.cpu.streaming import address_of
 
 _WORTH_SKIPPING = 8.0  # cycles in a branch that pay for testing whether any lane takes it
 
 
 class Widener(Copier):
-    def __init__(self, builder: Builder, lanes: Lanes, width: int, mask: SSAValue | None = None) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        lanes: Lanes,
+        width: int,
+        mask: SSAValue | None = None,
+        processor: Processor | None = None,
+    ) -> None:
         super().__init__(builder)
-        self._lanes, self._width = lanes, width
-        self._mask = mask or builder.constant(True, with_lanes(i1, width))
+        self._lanes, self._width, self._processor = lanes, width, processor
+        self.streams: dict[kd.StoreOp, SSAValue] = {}
+        """Stores of whole vectors that bypass the caches, if they are aligned and this condition holds."""
+        self.mask = mask or builder.constant(True, with_lanes(i1, width))
 
     def run(self, block: Block, arguments: Values, like: Sequence[SSAValue]) -> Values:
         """Widen `block`. Each value that it yields is a vector if its counterpart in `like` varies."""
@@ -40,7 +53,7 @@ class Widener(Copier):
         steps = b.mul(b.arithmetic(simd.RampOp, (), with_lanes(first.type, self._width)), stride)
         return b.add(b.broadcast(first, self._width), steps)
 
-    def _vector(self, value: SSAValue) -> SSAValue:
+    def vector(self, value: SSAValue) -> SSAValue:
         copy, stride = self.get(value), self._lanes.stride(value)
         if lanes_of(copy.type):
             return copy
@@ -48,15 +61,15 @@ class Widener(Copier):
 
     def _shaped(self, values: Sequence[SSAValue], like: Sequence[SSAValue]) -> list[SSAValue]:
         varies = (self._lanes.stride(other) is None for other in like)
-        return [self._vector(value) if wide else self.get(value) for value, wide in zip(values, varies, strict=True)]
+        return [self.vector(value) if wide else self.get(value) for value, wide in zip(values, varies, strict=True)]
 
     def _any(self, mask: SSAValue) -> SSAValue:
         return self.b.arithmetic(simd.AnyOp, [mask], i1)
 
     def _under(self, mask: SSAValue, block: Block, arguments: Values, like: Sequence[SSAValue]) -> Values:
-        outer, self._mask = self._mask, mask
+        outer, self.mask = self.mask, mask
         values = self.run(block, arguments, like)
-        self._mask = outer
+        self.mask = outer
         return values
 
     def copy(self, op: Operation) -> Values:
@@ -72,21 +85,36 @@ class Widener(Copier):
         if isinstance(op, kd.PrefetchOp) and all(lanes.stride(index) in (-1, 0, 1) for index in op.indices):
             return super().copy(op)  # the first lane stands for its neighbours
         if isinstance(op, kd.Atomic | foreign.CallOp):
-            return self._by_lane(op, self._mask)
+            return self._by_lane(op, self.mask)
+        if isinstance(op, Allocation):
+            shape, dtype = [*self.get_all(op.shape), self.b.constant(self._width)], array_type(op.result).dtype
+            return self.b.create(type(op), shape, [ArrayType.of(dtype, len(shape), len(shape) - 1)]).results
         if lanes.is_uniform(*op.operands) or (op.results and lanes.stride(op.results[0]) is not None):
             return super().copy(op)
         if opcode := opcode_of(op):
-            to = op.results[0].type if opcode in CASTS else None
-            return [self.b.op(opcode, *map(self._vector, op.operands), to=to)]
+            return [self._arithmetic(op, opcode)]
         if isinstance(op, kd.LoadOp):
             return [self._load(op)]
         if isinstance(op, kd.StoreOp):
-            return self._store(op, self._vector(op.value))
-        return self._check(op) if isinstance(op, Failing) else self._by_lane(op, self._mask)
+            return self._store(op, self.vector(op.value))
+        return self._check(op) if isinstance(op, Failing) else self._by_lane(op, self.mask)
+
+    def _arithmetic(self, op: Operation, opcode: str) -> SSAValue:
+        x, type = op.operands[0], op.results[0].type
+        to = type if opcode in CASTS else None
+        if not (self._processor and goes_through_floats(op, self._processor)):
+            return self.b.op(opcode, *map(self.vector, op.operands), to=to)
+        if opcode == "sitofp" and (stride := self._lanes.stride(x)):
+            return from_counter(self.b, self.get(x), stride, with_lanes(type, self._width))
+        return through_floats(self.b, opcode, list(map(self.vector, op.operands)), to, self.mask)
 
     def _addressing(self, op: Access) -> tuple[list[SSAValue], DenseArrayBase]:
-        steps = [self._lanes.stride(index) or 0 for index in op.indices]
-        return [self.get(op.array), self._mask, *self.get_all(op.indices)], DenseArrayBase.from_list(i64, steps)
+        indices, steps = self.get_all(op.indices), [self._lanes.stride(index) or 0 for index in op.indices]
+        if not self._lanes.is_uniform(op.array):
+            indices, steps = [*indices, self.b.constant(0)], [*steps, 1]
+        elif step := element_step(op, self._lanes):  # the code generator does not know how long rows are
+            steps = [step * (axis == inner_axis(op.array)) for axis in range(len(steps))]
+        return [self.get(op.array), self.mask, *indices], DenseArrayBase.from_list(i64, steps)
 
     def _load(self, op: Access) -> SSAValue:
         operands, steps = self._addressing(op)
@@ -96,21 +124,31 @@ class Widener(Copier):
 
     def _store(self, op: kd.Write, value: SSAValue) -> Values:
         operands, steps = self._addressing(op)
-        return self.b.create(simd.StoreOp, [value, *operands], steps=steps).results
+        b = self.b
+
+        def store(*marks: str) -> Values:
+            b.create(simd.StoreOp, [value, *operands], steps=steps).attributes.update(dict.fromkeys(marks, UnitAttr()))
+            return ()
+
+        does = self.streams.get(op) if isinstance(op, kd.StoreOp) else None
+        if does is None or self._width * array_type(op.array).dtype.itemsize < simd.PIECE_BYTES:
+            return store()
+        excess = b.op("andi", address_of(b, operands[0], operands[2:]), simd.PIECE_BYTES - 1)
+        return b.if_(b.op("eq", excess, b.select(does, 0, -1)), lambda: store(simd.STREAMING), store)
 
     def _update(self, op: kd.UpdateOp) -> Values:
         if not any(self._lanes.stride(index) for index in op.indices):  # lanes may share an element
-            return self._by_lane(op, self._mask)
-        b, old, value = self.b, self._load(op), self._vector(op.value)
+            return self._by_lane(op, self.mask)
+        b, old, value = self.b, self._load(op), self.vector(op.value)
         return self._store(
             op, b.op("truncf", b.op(op.combiner.data, b.op("extf", old, to=value.type), value), to=old.type)
         )
 
     def _check(self, op: Failing) -> Values:
         """Only where some lane fails the quick test do the lanes go one by one."""
-        b, first = self.b, self._vector(op.operands[0])
-        suspect = b.op("uge", first, self._vector(op.extent)) if isinstance(op, kd.IndexOp) else b.not_(first)
-        return self._seldom(op, b.op("andi", self._mask, suspect), [first] * len(op.results))
+        b, first = self.b, self.vector(op.operands[0])
+        suspect = b.op("uge", first, self.vector(op.extent)) if isinstance(op, kd.IndexOp) else b.not_(first)
+        return self._seldom(op, b.op("andi", self.mask, suspect), [first] * len(op.results))
 
     def _seldom(self, op: Operation, mask: SSAValue, otherwise: Values) -> Values:
         results = self.b.if_(self._any(mask), lambda: self._by_lane(op, mask, otherwise), lambda: otherwise)
@@ -149,9 +187,9 @@ class Widener(Copier):
         return self.b.if_(self.get(op.cond), *arms)
 
     def _divergent_if(self, op: scf.IfOp) -> Values:
-        b, condition, blocks = self.b, self._vector(op.cond), blocks_of(op)
-        taken = b.op("andi", self._mask, condition)
-        otherwise = self._arm(op, blocks[1], b.op("andi", self._mask, b.not_(condition))) if blocks[1:] else ()
+        b, condition, blocks = self.b, self.vector(op.cond), blocks_of(op)
+        taken = b.op("andi", self.mask, condition)
+        otherwise = self._arm(op, blocks[1], b.op("andi", self.mask, b.not_(condition))) if blocks[1:] else ()
         if kd.RARELY in op.attributes:
             return self._seldom(op, taken, otherwise)
         return [b.select(condition, *pair) for pair in zip(self._arm(op, blocks[0], taken), otherwise, strict=True)]
@@ -177,8 +215,8 @@ class Widener(Copier):
 
     def _divergent_loop(self, op: Loop) -> Values:
         """All lanes step together from their own lower bounds, until the longest is done."""
-        b, lower = self.b, self._vector(op.lb)
-        trips = b.select(self._mask, b.trip_count(lower, self._vector(op.ub)), 0)
+        b, lower = self.b, self.vector(op.lb)
+        trips = b.select(self.mask, b.trip_count(lower, self.vector(op.ub)), 0)
         longest = Combiner(Reduction("maxsi"), b.constant(0)).finish(b, trips)
 
         def body(step: SSAValue, values: Values) -> Values:
@@ -211,10 +249,10 @@ class Widener(Copier):
         def test(values: Values) -> Values:
             mask, condition = b.op("slt", values[0], 0), yielded(before)[0]
             _, *forwarded = self._under(mask, before, values[own:], [condition, *after.args])
-            latest = (self._vector(yielded(before)[1 + position]) for position in used)
+            latest = (self.vector(yielded(before)[1 + position]) for position in used)
             results = [b.select(mask, *pair) for pair in zip(latest, values[1:own], strict=True)]
             parts = _conjuncts(condition)
-            varying = b.all([self._vector(part) for part in parts if not self._lanes.is_uniform(part)])
+            varying = b.all([self.vector(part) for part in parts if not self._lanes.is_uniform(part)])
             active = b.op("andi", values[0], b.op("extsi", varying, to=flags))
             some = self._any(b.op("slt", Combiner(Reduction("ori"), active).narrow(b, active, 4), 0))
             return [b.all([some, *self.get_all(filter(self._lanes.is_uniform, parts))]), active, *results, *forwarded]
@@ -222,7 +260,7 @@ class Widener(Copier):
         def body(values: Values) -> Values:
             return [*values[:own], *self._under(b.op("slt", values[0], 0), after, values[own:], before.args)]
 
-        initial = [b.op("extsi", self._mask, to=flags), *(unread[position] for position in used)]
+        initial = [b.op("extsi", self.mask, to=flags), *(unread[position] for position in used)]
         finals = b.while_([*initial, *self._shaped(op.operands, before.args)], test, body)
         results = dict(zip(used, finals[1:own], strict=True))
         return [results.get(position, zero) for position, zero in enumerate(unread)]

@@ -16,7 +16,7 @@ from kdsl.runtime.libraries import is_cupy, is_jax
 from kdsl.runtime.objects import ARRAY_WRITEABLE
 from kdsl.runtime.pytorch import exportable, is_torch
 
-SHORT_EXTENTS = range(2, 5)
+SHORT_EXTENTS = range(2, 17)
 FEWEST_FOR_SHORT = 1024  # elements
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's, for plain and for managed memory
 _MEANING_METHODS = ("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "__mul__")
@@ -139,9 +139,15 @@ def unit_axis(array: Array) -> int | None:
 
 
 def short_extent(array: Array) -> int:
-    """The length of the rows, if they are many and as short as points or pixels are; otherwise 0."""
+    """The length of the rows, if they are many and as short as points, pixels or features are; otherwise 0."""
     shape = array.shape
     return shape[-1] if len(shape) > 1 and shape[-1] in SHORT_EXTENTS and math.prod(shape) >= FEWEST_FOR_SHORT else 0
+
+
+def pitch(array: Array) -> int:
+    """The length of short rows that lie end to end; otherwise 0."""
+    extent, size = short_extent(array), array.spec.dtype.itemsize
+    return extent if extent and tuple(array.strides[-2:]) == (extent * size, size) else 0
 
 
 def _notable_extents(array: Array, broadcasts: bool) -> tuple[tuple[int, int], ...]:
@@ -157,5 +163,6 @@ def layouts_of(arrays: Mapping[int, Array], written: frozenset[int], broadcasts:
         first = first_seen.setdefault((array.address, array.spec.dtype, array.shape, array.strides), position)
         same_as = None if first == position or array.address is None else first
         read_only = array.read_only and position in written
-        layouts[position] = Layout(unit_axis(array), same_as, read_only, _notable_extents(array, broadcasts))
+        extents = _notable_extents(array, broadcasts)
+        layouts[position] = Layout(unit_axis(array), same_as, read_only, extents, pitch(array) if extents else 0)
     return layouts

@@ -221,6 +221,7 @@ class _RowWriter:
             broadcasts=self._version.program.broadcasts,
             ones=sum(1 << axis for axis, extent in layout.extents if extent == 1),
             short_extent=short_extent(array),
+            pitch=layout.pitch,
             flag_mask=flag_mask,
             flags=0 if layout.read_only else flag_mask,
             tensor=DLTensor(None, *device, ndim, type_code(dtype), bits=8 * dtype.itemsize, lanes=1),

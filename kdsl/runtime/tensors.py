@@ -132,6 +132,9 @@ def _match_layout(f: Function, step: Struct, given: Struct, tensor: Struct, fram
     with f.if_(ndim > 1):
         is_short = (last.value >= SHORT_EXTENTS.start) & (last.value < SHORT_EXTENTS.stop)
         f.return_if((is_short & (size.value >= FEWEST_FOR_SHORT)).choose(last.value, 0) != step.short_extent, False)
+        with f.if_(step.short_extent):
+            is_packed = (shape[ndim * 2 - 1] == 1) & (shape[ndim * 2 - 2] == last.value)
+            f.return_if(is_packed.choose(last.value, 0) != step.pitch, False)
     return size.value
 
 

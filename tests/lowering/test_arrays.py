@@ -139,7 +139,7 @@ def test_small_temporaries_are_on_the_stack_or_gone():
 
     assert_agrees(kdsl.kernel(turn), (X, np.zeros(9), 2))
     text = fast_ir(turn, X, np.zeros(9), 2)
-    assert (text.count("kd.alloc"), text.count("kd.scratch")) == (0, 1)
+    assert (text.count("kd.alloc"), text.count("kd.scratch")) == (0, 2)  # `seen`, for lanes and for the scalar tail
     assert "alloca [40 x i8], align 64" in kdsl.kernel(turn).lower(X, np.zeros(9), 2).llvm()
 
 
@@ -152,7 +152,7 @@ def test_temporaries_leave_their_loop_and_share_memory():
     assert_agrees(kdsl.kernel(smooth), (whole(50), 3))
     text = fast_ir(smooth, whole(50), 3)
     assert text.count("kd.alloc") == text.count("kd.free") == 1
-    assert text.index("kd.alloc") < text.index("scf.for") < text.index("kd.free")
+    assert text.index("kd.alloc") < text.index("scf.while") < text.index("kd.free")
 
 
 class _Heap(ctypes.Structure):
@@ -205,7 +205,7 @@ def test_a_loop_frees_its_arrays_as_it_goes():
 
 
 @pytest.mark.parametrize("options", [{}, {"strict": True}, {"optimise": False}, {"target": "sim"}])
-@pytest.mark.parametrize("shape", [(1_000_003,), (200_001, 5), (3, 300_001)])
+@pytest.mark.parametrize("shape", [(1_000_003,), (200_001, 5), (50_001, 21), (3, 300_001)])
 def test_long_sums_are_as_accurate_as_numpy(shape, options):
     x = np.full(shape, 0.1, np.float32)
     total, means = kdsl.kernel(lambda x: (x.sum(), x.mean(axis=-1)), **options)(x)

@@ -5,10 +5,9 @@ import re
 import numpy as np
 import pytest
 from agreement import assert_agrees, fast_ir, whole
+from processors import ARCHITECTURES, plan_for
 
 import kdsl
-from kdsl.native.machine import cpu_machine
-from kdsl.native.processor import Processor
 
 SIZES = (0, 1, 7, 33, 70)
 AVX2 = {"arch": "x86-64-v3"}
@@ -79,16 +78,10 @@ def padded(x, out):
 VECTOR_KERNELS = [padded, masked, divergent_while, divergent_for, gathered, interleaved, reduced, periodic]
 
 
-def use_widths_of(arch, monkeypatch):
-    """The code is still for this machine, since LLVM splits vectors that are too wide for it."""
-    processor = Processor.of(cpu_machine(arch))
-    monkeypatch.setattr(Processor, "of", lambda machine: processor)
-
-
-@pytest.mark.parametrize("arch", ["x86-64-v3", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("function", VECTOR_KERNELS)
 def test_lanes_at_every_width(function, arch, monkeypatch):
-    use_widths_of(arch, monkeypatch)
+    plan_for(arch, monkeypatch)
     kernel = kdsl.kernel(function, cache=False)
     for size in SIZES:
         assert_agrees(kernel, (whole(size, dtype=np.float32), whole(size, dtype=np.float32, seed=1)))

@@ -33,7 +33,8 @@ def test_extents_that_have_a_version_of_their_own(broadcasts):
         (511, 2): (),
         (512, 2): ((1, 2),),
         (512, 4): ((1, 4),),
-        (512, 5): (),
+        (512, 16): ((1, 16),),
+        (512, 17): (),
         (3, 512): (),
         (3,): (),
         (1, 400, 3): ((0, 1), (2, 3)),
@@ -42,6 +43,13 @@ def test_extents_that_have_a_version_of_their_own(broadcasts):
     for shape, extents in [*cases.items()] * 2:
         kernel.natively(np.zeros(shape))
         assert kernel.program.layouts[0].extents == tuple(pair for pair in extents if broadcasts or pair[1] != 1)
+
+
+def test_short_rows_that_lie_end_to_end_have_a_version_of_their_own():
+    kernel, points = FakeKernel(lambda x: None, FakeProgram()), np.zeros((512, 4))
+    for array, pitch in [(points, 4), (points[:, :3], 0), (points[:, :3].copy(), 3), (points[::-1], 0)] * 2:
+        kernel.natively(array)
+        assert kernel.program.layouts[0].pitch == pitch
 
 
 def test_each_layout_runs_its_own_version():

@@ -163,9 +163,7 @@ class Vectors(Widener):
 
     def of(self, values: Values) -> list[SSAValue]:
         copies = [self.recompute(value, self.is_missing) for value in values]
-        return [
-            copy if lanes_of(copy.type) else self._vector(value) for value, copy in zip(values, copies, strict=True)
-        ]
+        return [copy if lanes_of(copy.type) else self.vector(value) for value, copy in zip(values, copies, strict=True)]
 
     def perform(self, ops: Sequence[Operation]) -> None:
         for op in ops:

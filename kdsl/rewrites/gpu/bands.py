@@ -61,7 +61,7 @@ class Band:
     def motion(self, access: Access, loop: kd.ParallelOp) -> Motion:
         lanes, type = self.lanes[loop], array_type(access.array)
         moving = [axis for axis, index in enumerate(access.indices) if not lanes.is_uniform(index)]
-        if not lanes.is_uniform(access.array):
+        if lanes.stride(access.array) is None:
             return Motion.ACROSS
         if not moving:
             return Motion.STILL

@@ -69,7 +69,7 @@ def _of_maker(value: SSAValue, signed: np.dtype[Any], seen: set[SSAValue]) -> It
     if isinstance(value, BlockArgument):
         if isinstance(function := value.block.parent_op(), func.FuncOp) and is_kernel(function):
             yield numpy_type(parameters_of(function)[value.index].dtype)
-    elif isinstance(op, kd.LoadOp | kd.Atomic | simd.LoadOp):
+    elif isinstance(op, kd.LoadOp | kd.Atomic | simd.Load):
         yield numpy_type(array_type(op.array).dtype)
     elif isinstance(op, Operation) and (opcode := opcode_of(op)) and opcode not in COMPARISONS:
         if not opcode.startswith("ext"):  # which speaks of its operand alone

@@ -1,0 +1,1 @@
+"""The CPU's schedule: threads, lanes, and the ways in which lanes reach memory."""
