@@ -50,6 +50,7 @@ def _hide_from_dynamo(dynamo: Any) -> None:
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
         return
+    importlib.import_module("kdsl.runtime.dispatch")
     with_all_that_it_calls = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     for name, module in list(sys.modules.items()):
         if name.startswith(_WAYS_IN):

@@ -97,4 +97,7 @@ def view(owner: Any, placement: Placement, dtype: np.dtype[Any]) -> Any:
     base = owner if owner.dtype == kind else owner.as_strided((0,), (1,), 0).view(kind)
     part = base.as_strided(placement.shape, [abs(stride) // dtype.itemsize for stride in placement.strides], offset)
     backward = [axis for axis, stride in enumerate(placement.strides) if stride < 0 and placement.shape[axis] > 1]
-    return part.flip(backward) if backward else part
+    if not backward:
+        return part
+    flippable = getattr(sys.modules["torch"], dtype.name.removeprefix("u"))  # PyTorch 2.10 cannot flip uint16
+    return part.view(flippable).flip(backward).view(kind)

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from processes import run_python
 
 import kdsl
 from kdsl.runtime.dispatch import Dispatcher
@@ -46,6 +47,18 @@ def test_tensors_go_in_and_come_out(name):
         assert odd.dtype == backward.dtype == new.dtype == x.dtype
         assert (odd.tolist(), backward.tolist(), new.tolist()) == (x.tolist()[1::2], x.tolist()[::-1], x.tolist())
     assert not enters_python(lambda: parts(x))
+
+
+def test_bfloat16_names_the_package_that_it_needs():
+    script = """
+        import sys
+        sys.modules["ml_dtypes"] = None
+        import kdsl, pytest, torch
+        with pytest.raises(TypeError) as caught:
+            kdsl.kernel(lambda x: x)(torch.ones(2).bfloat16())
+        print(caught.value)
+        """
+    assert run_python(script).endswith("pip install ml_dtypes")
 
 
 def test_tensors_mix_with_ndarrays():

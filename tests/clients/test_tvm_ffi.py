@@ -15,6 +15,7 @@ from agreement import marked_line, whole
 from driver_library import install_driver_library
 from exported import tool
 from fake_cuda import FakeCuda
+from pages import code_of
 from processes import run_python
 
 import kdsl
@@ -187,7 +188,6 @@ def test_a_stand_in_gpu_gets_the_tensors_device_and_the_current_stream(tmp_path,
 
 
 def test_the_manual(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
     monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    Path("page.py").write_text(code_of("docs/export.md"))
     assert runpy.run_path("page.py")["result"]["largest"] == 0.5
