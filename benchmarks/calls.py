@@ -38,6 +38,14 @@ def nothing():
     pass
 
 
+def add_over(loop):
+    def add(x, y, out):
+        for i in loop(len(out)):
+            out[i] = x[i] + y[i]
+
+    return add
+
+
 def add(x, y, out):
     for i in range(len(out)):
         out[i] = x[i] + y[i]
@@ -64,10 +72,11 @@ def dot_over(loop):
     return dot
 
 
-def best(function, *arguments):
+def best(function, *arguments, **keywords):
     """The least time of one call, in seconds, with as little Python around it as `timeit` allows."""
     names = {f"a{position}": value for position, value in enumerate(arguments)}
-    timer = timeit.Timer(f"function({', '.join(names)})", globals={"function": function, **names})
+    passed = ", ".join([*names, *(f"{name}={name}" for name in keywords)])
+    timer = timeit.Timer(f"function({passed})", globals={"function": function, **names, **keywords})
     timer.timeit(2)
     number = max(1, int(0.02 / timer.timeit(1)))
     return min(timer.repeat(15, number)) / number
@@ -113,14 +122,18 @@ def worst_interrupt(kernel):
 def measure(engine):
     if engine == "kdsl":
         serial, dot, set_threads = kdsl.kernel, kdsl.kernel(dot_over(kdsl.parallel)), kdsl.set_num_threads
+        parallel_add = kdsl.kernel(add_over(kdsl.parallel))
     else:
         import numba
 
-        serial, set_threads = numba.njit(nogil=True), numba.set_num_threads
+        serial, set_threads = numba.njit, numba.set_num_threads
         dot = numba.njit(dot_over(numba.prange), parallel=True, fastmath={"reassoc", "contract"})
+        parallel_add = numba.njit(add_over(numba.prange), parallel=True)
     small = [np.ones(4) for _ in range(3)]
     yield "A call with no arguments", best(serial(nothing))
     yield "A call with three small arrays", best(serial(add), *small)
+    yield "The same with a parallel loop", best(parallel_add, *small)
+    yield "The same with a keyword", best(serial(add), *small[:2], out=small[2])
     yield "A call that reads four globals", best(serial(four_globals), 1.0)
     for size in DOT_SIZES:
         x = np.ones(size, np.float32)
@@ -129,7 +142,7 @@ def measure(engine):
             yield f"A float32 dot product of {size:,}, {name}", best(dot, x, x.copy())
         yield f"A float32 dot product of {size:,}, after a pause", after_a_pause(dot, x, x.copy())
 
-    long = serial(scramble)
+    long = serial(scramble) if engine == "kdsl" else serial(scramble, nogil=True)
     long(1)
     yield "A long serial loop", min(timeit.repeat(lambda: long(10**8), number=1, repeat=3))
     with busy_python_thread():

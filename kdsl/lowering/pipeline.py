@@ -36,6 +36,7 @@ from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
 from kdsl.rewrites.nests.order import follow_layouts
+from kdsl.rewrites.nests.overwriting import overwrite_temporaries
 from kdsl.rewrites.nests.pinning import pin_variables
 from kdsl.rewrites.nests.producers import inline_producers
 from kdsl.rewrites.nests.tiles import tile_rows
@@ -142,6 +143,7 @@ def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | 
     prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
     if isinstance(processor, Processor):
         tile_rows(version, prover)
+        overwrite_temporaries(version)
     else:
         fuse_rows(version, prover)
     return prover.renamed(simplify(version))
