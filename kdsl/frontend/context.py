@@ -1,13 +1,14 @@
 """The state of one trace, which every part of the frontend shares."""
 
 import builtins
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from xdsl.dialects.builtin import StringAttr, i1
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, OpResult, SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder
@@ -38,7 +39,9 @@ class Orders:
 
     models: dict[SSAValue, list[Array]] = field(default_factory=dict)  # those that NumPy would lay it out like
     asked: set[SSAValue] = field(default_factory=set)  # whose strides the kernel has read
-    checks: dict[Operation, SSAValue] = field(default_factory=dict)
+    numbers: dict[SSAValue, int] = field(default_factory=dict)  # by which another trace knows it
+    counter: Iterator[int] = field(default_factory=itertools.count)
+    to_check: frozenset[int] = frozenset()
 
 
 class Trace:

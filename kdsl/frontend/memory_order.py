@@ -4,40 +4,51 @@ So a kernel that takes such an address checks that the two agree, unless it also
 """
 
 import itertools
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import i1
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
 from kdsl.dialects import kd
-from kdsl.dialects.structure import erase
+from kdsl.dialects.array import ViewOp
+from kdsl.dialects.regions import PrimitiveOp
+from kdsl.dialects.structure import sources, yielded
 from kdsl.frontend.context import Trace
 from kdsl.frontend.elements import extents_of, in_ir
 from kdsl.frontend.values import Array, Value
 
 _MESSAGE = (
     "NumPy would order the axes of this new array as those of its inputs, and a kernel does not. "
-    "Before taking its address, say which order is meant: np.ascontiguousarray or np.asfortranarray"
+    "Since its address is taken, say which order is meant: np.ascontiguousarray or np.asfortranarray"
 )
 
 
 def ordered_like(t: Trace, new: Value, /, *inputs: Value) -> Value:
     if isinstance(new, Array) and new.ndim > 1:
-        t.orders.models[new.base] = [each for each in inputs if isinstance(each, Array) and each.ndim > 1]
+        orders = t.orders
+        orders.models[new.base] = [each for each in inputs if isinstance(each, Array) and each.ndim > 1]
+        orders.numbers[new.base] = number = next(orders.counter)
+        if number in orders.to_check:
+            t.check(t.b.not_(_may_differ(t, new.base, {})), ValueError, _MESSAGE)
     return new
 
 
-def require_numpys_order(t: Trace, array: Array) -> None:
-    if t.orders.models.get(array.base):
-        start = t.b.mark()
-        t.check(t.b.not_(_may_differ(t, array.base, {})), ValueError, _MESSAGE)
-        checks = [op for op in t.b.built_since(start) or () if isinstance(op, kd.CheckOp)]
-        t.orders.checks.update(dict.fromkeys(checks, array.base))
+def orders_to_check(t: Trace) -> frozenset[int]:
+    """For a second trace, since only the whole of the first shows which arrays reach the places that take addresses."""
+    pending = [op.array for op in t.body.walk() if type(op) is kd.AddressOp] if t.orders.models else []
+    reached: set[SSAValue] = set()
+    while pending:
+        if (value := pending.pop()) not in reached and value not in t.orders.asked:
+            reached.add(value)
+            pending += _same_memory(value)
+    return frozenset(t.orders.numbers[value] for value in reached if t.orders.models.get(value))
 
 
-def drop_needless_checks(t: Trace) -> None:
-    for op in list(t.body.walk()) if t.orders.checks else ():
-        if t.orders.checks.get(op) in t.orders.asked:
-            erase(op)
+def _same_memory(value: SSAValue) -> Sequence[SSAValue]:
+    """Not through `kd.strided`: `reshape` and `ascontiguousarray` have looked at the strides."""
+    if isinstance(value, OpResult) and isinstance(value.op, PrimitiveOp):
+        return [yielded(value.op.body.block)[value.index]]
+    return [value.owner.array] if isinstance(value.owner, ViewOp) else sources(value)
 
 
 def _may_differ(t: Trace, base: SSAValue, known: dict[SSAValue, SSAValue]) -> SSAValue:

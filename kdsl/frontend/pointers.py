@@ -15,7 +15,6 @@ from kdsl.frontend.context import Trace
 from kdsl.frontend.conversions import as_number, cast, convert, truth
 from kdsl.frontend.elements import element_at, in_ir, store_at
 from kdsl.frontend.evaluation import run_python
-from kdsl.frontend.memory_order import require_numpys_order
 from kdsl.frontend.values import (
     BOOL,
     FLOAT,
@@ -45,7 +44,6 @@ class Cell(Symbolic):
 
 
 def address_of(t: Trace, array: Array) -> SSAValue:
-    require_numpys_order(t, array)
     return t.b.arithmetic(kd.AddressOp, [in_ir(t, array)], i64)
 
 

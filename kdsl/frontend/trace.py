@@ -19,7 +19,7 @@ from kdsl.frontend import calls
 from kdsl.frontend.context import Observer, PathEnds, Trace
 from kdsl.frontend.conversions import convert
 from kdsl.frontend.elements import in_ir, origin_of
-from kdsl.frontend.memory_order import drop_needless_checks
+from kdsl.frontend.memory_order import orders_to_check
 from kdsl.frontend.values import (
     INT,
     Array,
@@ -70,10 +70,11 @@ def trace_kernel(
     checks: bool,
     observer: Observer | None = None,
     keeps_integers: bool = False,
+    orders: frozenset[int] = frozenset(),
 ) -> Traced:
     """`spec_of` gives the type of an array that the function captures, from the array and its name."""
     t, code = Trace(calls.call, spec_of, checks=checks), function.__code__
-    t.observer, t.keeps_integers = observer, keeps_integers
+    t.observer, t.keeps_integers, t.orders.to_check = observer, keeps_integers, orders
     start = (SourcePosition(code.co_filename, code.co_firstlineno, 1),)
     parameters: list[Parameter] = []
     names = signature_of(function).parameters
@@ -88,7 +89,9 @@ def trace_kernel(
             result = _result(t, calls.inline_function(t, function, variables), results, [])
         except PathEnds:
             result, results = Constant(None), []
-    drop_needless_checks(t)
+    if not orders and (orders := orders_to_check(t)):
+        options: dict[str, Any] = {"checks": checks, "observer": observer, "keeps_integers": keeps_integers}
+        return trace_kernel(function, signature, spec_of, orders=orders, **options)
     t.b.create(func.ReturnOp, [value for value, _ in results])
     parameters += [Parameter(name, spec_of(array, name).dtype) for name, array in t.captured.items()]
     kernel = function_of(identifier(function.__name__.strip("<>")), t.body, location_of(start))

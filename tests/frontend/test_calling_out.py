@@ -150,8 +150,22 @@ def test_new_arrays_lie_as_in_numpy(lib):
         agrees(function, lambda: (whole(3, 5),), lambda: (whole(3, 5).T,))
 
 
+def in_a_loop(x):
+    for _ in range(len(x)):
+        x = x + 1
+    return x
+
+
+def in_a_branch(x):
+    return (negated(x) if len(x) else x)[:]
+
+
+negated = kdsl.primitive(lambda x: -x)
+
+
 @pytest.mark.parametrize(
-    "make", [lambda x: x * 2 + 1, np.copy, np.array, np.ones_like, lambda x: x.astype(np.float64), lambda x: -x[::-1]]
+    "make",
+    [in_a_loop, in_a_branch, lambda x: x * 2 + 1, np.copy, np.array, np.ones_like, lambda x: x.astype(np.float64)],
 )
 def test_an_order_that_would_differ_from_numpys_raises(lib, make):
     def weigh(x):
