@@ -220,3 +220,61 @@ def test_the_bits_are_the_same_for_any_number_of_threads():
 def test_a_long_sum_does_not_stall():
     a = np.full((5, 1 << 18), 0.1, f32)
     assert np.allclose(compiled(lambda a: a @ a.T)(a), f32(0.1) ** 2 * (1 << 18), rtol=3e-4)
+
+
+def by_columns(x, b, out):
+    for j in kdsl.parallel(1, b.shape[1]):
+        total, top = out[j], -99.0
+        for k in range(2, len(b)):
+            total += x[k] * b[k, j]
+            top = max(top, b[k, j])
+        out[j] = total + top
+
+
+def test_columns_are_reduced_a_few_rows_at_a_time():
+    kernel = compiled(by_columns)
+    assert "a few iterations" in kernel.lower(whole(9), whole(9, 70), whole(70)).explain()
+    for k, n in (0, 5), (5, 0), (9, 70), (40, 900), (2000, 20), (3, 13000):
+        assert_agrees(kernel, (whole(k), whole(k, n), whole(n)))
+
+
+def test_a_product_with_one_column_or_row_is_one_with_a_vector():
+    def function(a, b):
+        return a @ b
+
+    kernel = compiled(function)
+    for size in (37, 45, 1), (1, 200, 45), (0, 9, 1):
+        assert_agrees(kernel, operands(size)[:2])
+    assert "does not lie along memory" in kernel.lower(*operands((37, 45, 1))[:2]).explain()
+
+
+def correlate(image, taps, out):
+    for i in kdsl.parallel(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = f32(0)
+            for u in range(taps.shape[0]):
+                for v in range(taps.shape[1]):
+                    total += taps[u, v] * image[i + u, j + v]
+            out[i, j] = total
+
+
+def convolve(image, taps, out):
+    for i in kdsl.parallel(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = f32(0)
+            for u in range(taps.shape[0]):
+                for v in range(taps.shape[1]):
+                    total = total / 2 + taps[u, v] * image[i + taps.shape[0] - u, j + v] + image[i, j]
+            out[i, j] = total
+
+
+@pytest.mark.parametrize("function", [correlate, convolve])
+def test_two_rows_of_a_window_share_their_loads(function):
+    kernel = compiled(function, strict=True)
+    for rows, height in itertools.product((1, 4, 5), (0, 1, 3)):
+        shapes = (rows + height, 43), (height, 2), (rows, 42)
+        assert_agrees(kernel, tuple(whole(*shape, dtype=f32) for shape in shapes))
+    if function is correlate:
+        text = fast_ir(function, MATRIX, MATRIX, MATRIX, **AVX2)
+        both = re.search(r"scf\.for %v\w* .*-> \(vector<32xf32>, vector<32xf32>\)((?:.*\n)*?) *scf\.yield", text)
+        assert (both[1].count("simd.load"), both[1].count("math.fma")) == (1, 2)

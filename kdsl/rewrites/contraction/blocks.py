@@ -15,19 +15,13 @@ from kdsl.analysis.contractions import votes_for
 from kdsl.analysis.costs import is_contiguous
 from kdsl.dialects import kd, launch
 from kdsl.dialects.builder import Builder, Operand, Values
-from kdsl.dialects.structure import enclosing
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, trips
+from kdsl.rewrites.contraction.nests import Counters, Nest, is_threaded, part_of, trips
 from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
 from kdsl.rewrites.contraction.sizes import Blocks, Tile
 from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
-
-
-def is_threaded(loop: kd.ParallelOp) -> bool:
-    """Whether the threads are still free at this loop."""
-    return not any(isinstance(outer, kd.ParallelOp) for outer in enclosing(loop))
 
 
 def share(b: Builder, count: SSAValue, cycles: SSAValue | None, run: Callable[[Operand, SSAValue], object]) -> None:
@@ -115,14 +109,14 @@ class BlockBuilder:
             unit = rest
         across, down, *others = [*digits, unit]
         self._counters: Counters = {loop: b.add(loop.lb, digit) for loop, digit in zip(batch, others, strict=True)}
-        self._rows = _part(b, nest.rows.lb, trips(b, nest.rows), down, b.mul(blocks.strips, tile.rows))
-        self._columns = _part(b, nest.columns.lb, trips(b, nest.columns), across, b.mul(blocks.panels, tile.columns))
+        self._rows = part_of(b, nest.rows.lb, trips(b, nest.rows), down, b.mul(blocks.strips, tile.rows))
+        self._columns = part_of(b, nest.columns.lb, trips(b, nest.columns), across, b.mul(blocks.panels, tile.columns))
         self._first_panel = b.mul(across, blocks.panels)
         b.each(0, blocks.depth_count, self._depth_block)
 
     def _depth_block(self, index: SSAValue) -> None:
         b, nest, tile, depth = self._b, self._nest, self._tile, self._nest.found.depth
-        self._block = _part(b, depth.lb, trips(b, depth), index, self._blocks.depth)
+        self._block = part_of(b, depth.lb, trips(b, depth), index, self._blocks.depth)
         self._ends = b.op("eq", index, 0), b.op("eq", b.add(index, 1), self._blocks.depth_count)
         self._views = b.if_(self._in_place, self._right_in_place, lambda: self._right_packed(index))
         strips = b.ceil_div(self._rows[1], tile.rows)
@@ -130,9 +124,9 @@ class BlockBuilder:
             return b.each(0, strips, self._strip)
 
         def group(number: SSAValue) -> None:
-            rows = _part(b, *self._rows, number, sizes.PACKED_STRIPS * tile.rows)
+            rows = part_of(b, *self._rows, number, sizes.PACKED_STRIPS * tile.rows)
             Packer(b, nest, nest.found.left, self._left, tile.rows, self._counters, self._block, *rows).run(tile.lanes)
-            first, count = _part(b, 0, strips, number, sizes.PACKED_STRIPS)
+            first, count = part_of(b, 0, strips, number, sizes.PACKED_STRIPS)
             b.each(0, count, lambda strip: self._strip(b.add(first, strip), strip))
 
         b.each(0, b.ceil_div(strips, sizes.PACKED_STRIPS), group)
@@ -170,10 +164,10 @@ class BlockBuilder:
     def _strip(self, index: SSAValue, group: SSAValue | None = None) -> None:
         b, nest, tile, blocks = self._b, self._nest, self._tile, self._blocks
         packed = [(array, group) for array in self._left if group is not None]
-        strip = Strip(*_part(b, *self._rows, index, tile.rows), packed)
+        strip = Strip(*part_of(b, *self._rows, index, tile.rows), packed)
 
         def run(number: SSAValue) -> None:
-            first, count = _part(b, *self._columns, number, tile.columns)
+            first, count = part_of(b, *self._columns, number, tile.columns)
             shift = b.select(self._in_place, b.sub(tile.columns, count), 0)
             own = b.sub(b.sub(first, nest.columns.lb), shift)
             start = b.select(self._in_place, own, b.mul(number, b.stride(self._right[0], 0)))
@@ -185,9 +179,3 @@ class BlockBuilder:
             ).run()
 
         b.each(0, b.ceil_div(self._columns[1], tile.columns), run)
-
-
-def _part(b: Builder, start: Operand, count: Operand, index: SSAValue, size: Operand) -> tuple[SSAValue, SSAValue]:
-    """The start and the length of one of the parts of a range."""
-    before = b.mul(index, size)
-    return b.add(start, before), b.op("minsi", b.sub(count, before), size)

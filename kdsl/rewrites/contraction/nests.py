@@ -12,7 +12,7 @@ from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.memory import Aliasing, written_in
 from kdsl.analysis.slices import inputs_of, is_pure, loads_in
 from kdsl.dialects import kd, simd
-from kdsl.dialects.builder import Builder, Values
+from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, carried, counter, defined_in, enclosing, inner_ops
@@ -28,6 +28,11 @@ _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_STEPS = 2, 4, 4096  # where extents are cons
 def is_free(loop: Operation) -> bool:
     """Whether nobody has decided how it runs."""
     return not any(mark in loop.attributes for mark in _CHOSEN)
+
+
+def is_threaded(loop: kd.ParallelOp) -> bool:
+    """Whether the threads are still free at this loop."""
+    return not any(isinstance(outer, kd.ParallelOp) for outer in enclosing(loop))
 
 
 def is_expression(op: Operation) -> bool:
@@ -152,6 +157,12 @@ class Nest:
 
 def trips(b: Builder, loop: Loop) -> SSAValue:
     return b.trip_count(loop.lb, loop.ub)
+
+
+def part_of(b: Builder, start: Operand, count: Operand, index: SSAValue, size: Operand) -> tuple[SSAValue, SSAValue]:
+    """The start and the length of one of the parts of a range."""
+    before = b.mul(index, size)
+    return b.add(start, before), b.op("minsi", b.sub(count, before), size)
 
 
 def _bound(counters: Counters) -> dict[SSAValue, SSAValue]:

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from kdsl.analysis.contractions import Contraction
 from kdsl.analysis.costs import op_cost
-from kdsl.dialects.builder import Builder, Operand, Values
+from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import dtype_of
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction.nests import Nest, trips
@@ -21,8 +21,10 @@ SECOND_CACHE_SHARE = 0.5  # for a block of the right operand
 SUMS_SHARE = 1.0  # of the second cache, for the sums that wait for the next block of the depth
 MOST_ROWS = 6  # of a tile; each takes an integer register
 PACKED_STRIPS = 8  # of the left operand at a time, so that whole cache lines of a transposed one are used
-FEW_ROWS = 18  # up to which packing the right operand costs more than it saves
+FEW_ROWS = 12  # up to which packing the right operand costs more than it saves
 STREAMS = 16  # rows of a large operand that are read side by side where it is not packed
+SWEPT_COLUMNS = 2048  # of a block, where the columns of one matrix are reduced
+SWEPT_ELEMENTS = 1 << 15  # from which such a matrix is read a few rows at a time
 MOST_PANELS = 128  # in a block
 LONGEST_DEPTH = 8  # times the usual depth of a block, for few panels
 PREFETCHED_STEPS = 6  # how far ahead a panel is asked for
@@ -93,7 +95,8 @@ def choose_blocks(
     usual = max(int(FIRST_CACHE_SHARE * processor.first_cache / step_bytes), _DEPTH_MULTIPLE)
     panel_steps = int(SECOND_CACHE_SHARE * processor.second_cache / panel_bytes)
 
-    most: Operand = usual if packs_left else b.clamp(b.op("divui", panel_steps, panels), usual, LONGEST_DEPTH * usual)
+    longest = usual if packs_left or found.is_accurate else LONGEST_DEPTH * usual
+    most = b.clamp(b.op("divui", panel_steps, panels), usual, longest)
     most = b.op("maxsi", b.op("divui", b.select(streams, STREAMS, b.op("andi", most, -_DEPTH_MULTIPLE)), inner), 1)
     depth_count = b.op("maxsi", b.ceil_div(length, most), 1)
     depth = b.op("minsi", b.mul(b.ceil_div(b.ceil_div(length, depth_count), _DEPTH_MULTIPLE), _DEPTH_MULTIPLE), most)

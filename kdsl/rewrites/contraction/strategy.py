@@ -13,11 +13,12 @@ from kdsl.dialects.opcodes import opcode_of
 from kdsl.dialects.structure import Failing, Loop, counter, defined_in, enclosing, erase, inner_ops, loops_in
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.blocks import BlockBuilder, is_threaded, packs_left, reads_in_place, share
-from kdsl.rewrites.contraction.nests import Nest, contraction_around, is_expression, is_free, trips
+from kdsl.rewrites.contraction.blocks import BlockBuilder, packs_left, reads_in_place, share
+from kdsl.rewrites.contraction.nests import Nest, contraction_around, is_expression, is_free, is_threaded, trips
 from kdsl.rewrites.contraction.orders import sink_depths
 from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
 from kdsl.rewrites.contraction.sizes import Tile
+from kdsl.rewrites.contraction.vectors import follow_memory
 from kdsl.rewrites.floats import inline_math
 from kdsl.rewrites.nests.tiles import IN_TILE
 from kdsl.rewrites.watching import Topic, remark, step
@@ -38,6 +39,8 @@ def tile_contractions(function: func.FuncOp, processor: Processor) -> None:
             found = contraction_around(loop, aliasing)
         if found and (tile := Tile.of(found, processor)):
             _replace(found, tile, processor, aliasing)
+        else:
+            follow_memory(loop, aliasing, processor)
 
 
 def _may_hold_depth(loop: Loop) -> bool:
