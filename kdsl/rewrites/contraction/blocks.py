@@ -44,11 +44,13 @@ def plain_right(nest: Nest) -> kd.LoadOp | None:
 
 
 def packs_left(nest: Nest) -> bool:
-    """Unless each of its values is a load that stays where it is, or moves along memory."""
+    """Unless each of its values is a load of a whole element that stays where it is, or moves along memory."""
     depth = nest.depths[-1]
 
     def is_plain(load: object) -> bool:
-        if not isinstance(load, kd.LoadOp):
+        if not isinstance(load, kd.LoadOp) or load not in nest.loads([load.result]):
+            return False
+        if array_type(load.array).is_complex or not nest.lanes(depth).is_uniform(load.array):
             return False
         steps = list(map(nest.lanes(depth).stride, load.indices))
         return None not in steps and sum(map(bool, steps)) == votes_for(nest.found.slices, [load], depth)
@@ -131,22 +133,11 @@ class BlockBuilder:
 
         b.each(0, b.ceil_div(strips, sizes.PACKED_STRIPS), group)
 
-    def _view(self, array: SSAValue, indices: Values, length: SSAValue, stride: Operand, value: SSAValue) -> SSAValue:
-        """A right value by step and by lane."""
-        b = self._b
-        shape = [b.mul(self._block[1], self._nest.inner_steps(b)), length]
-        type = ArrayType.of(dtype_of(value.type), 2, 1)
-        return b.strided(array, indices, shape, [b.value(stride), b.constant(1)], type)
-
     def _right_in_place(self) -> Values:
         b, nest, depth, load = self._b, self._nest, self._nest.found.depth, plain_right(self._nest)
         assert load is not None
         corner = {**self._counters, depth: self._block[0], nest.columns: nest.columns.lb}
-        array, *indices = nest.scalars(b, load.operands, corner)
-        stride = b.constant(0)
-        for axis, index in enumerate(load.indices):
-            stride = b.add(stride, b.mul(b.stride(array, axis), nest.lanes(depth).stride(index) or 0))
-        return [self._view(array, indices, trips(b, nest.columns), stride, load.result)]
+        return [nest.view(b, load, corner, [self._block[1], trips(b, nest.columns)], [depth, nest.columns])]
 
     def _right_packed(self, index: SSAValue) -> Values:
         b, nest, tile, side = self._b, self._nest, self._tile, self._nest.found.right
@@ -157,9 +148,10 @@ class BlockBuilder:
             Packer(b, nest, side, self._right, tile.columns, self._counters, self._block, *self._columns).run(
                 tile.lanes
             )
-        length = b.mul(self._blocks.panels, b.stride(self._right[0], 0))
-        pairs = zip(self._right, side.values, strict=True)
-        return [self._view(array, corner, length, tile.columns, value) for array, value in pairs]
+        shape = [b.mul(self._block[1], nest.inner_steps(b)), b.mul(self._blocks.panels, b.stride(self._right[0], 0))]
+        strides = [b.constant(tile.columns), b.constant(1)]
+        types = (ArrayType.of(dtype_of(value.type), 2, 1) for value in side.values)
+        return [b.strided(array, corner, shape, strides, type) for array, type in zip(self._right, types, strict=True)]
 
     def _strip(self, index: SSAValue, group: SSAValue | None = None) -> None:
         b, nest, tile, blocks = self._b, self._nest, self._tile, self._blocks

@@ -1,5 +1,6 @@
 """Finds the contractions that the CPU tiles, and computes their values at other places than the loops do."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -16,7 +17,7 @@ from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, carried, counter, defined_in, enclosing, inner_ops
-from kdsl.dialects.types import lanes_of, with_lanes
+from kdsl.dialects.types import ArrayType, array_type, dtype_of, lanes_of, with_lanes
 from kdsl.rewrites.widen import Widener
 
 type Counters = Mapping[Loop, SSAValue]
@@ -122,6 +123,21 @@ class Nest:
     def prefetch(self, b: Builder, values: Values, counters: Counters) -> None:
         for load in self.loads(values):
             b.create(kd.PrefetchOp, self.scalars(b, load.operands, counters))
+
+    def view(self, b: Builder, load: kd.LoadOp, counters: Counters, shape: Values, loops: Sequence[Loop]) -> SSAValue:
+        """What `load` reads from `counters` on, with an axis for each of `loops`, which move it by constant steps.
+
+        Its address is found once. LLVM would not always take that out of a tile's loop.
+        """
+        array, *indices = self.scalars(b, load.operands, counters)
+        strides = [b.constant(0)] * len(loops)
+        for (at, loop), (axis, index) in itertools.product(enumerate(loops), enumerate(load.indices)):
+            stride = 1 if axis == array_type(array).unit_axis else b.stride(array, axis)
+            strides[at] = b.add(strides[at], b.mul(stride, self.lanes(loop).stride(index) or 0))
+        unit_axis = len(loops) - 1 if integer_of(strides[-1]) == 1 else None
+        return b.strided(
+            array, indices, shape, strides, ArrayType.of(dtype_of(load.result.type), len(loops), unit_axis)
+        )
 
     def inner_steps(self, b: Builder) -> SSAValue:
         """In each iteration of the first loop over the depth."""

@@ -11,7 +11,7 @@ from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import body_ops, carried, yielded
 from kdsl.dialects.types import with_lanes
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below
+from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below, trips
 from kdsl.rewrites.contraction.packing import load_vector, store_vector
 from kdsl.rewrites.contraction.sizes import Tile
 
@@ -103,8 +103,9 @@ class TileBuilder:
                 vectors = nest.along(b, nest.columns, width, {**place, **depths})
                 vectors.bind(found.right.values, right)
                 vectors.bind(carried(nest.depths[-1]), sums[len(following) : len(following) + len(self.sums)])
-                for value, (array, group) in zip(found.left.values, self.strip.packed, strict=False):
-                    vectors.values[value] = b.load(array, [group, at, row])
+                packed = [(array, [group, at, b.constant(row)]) for array, group in self.strip.packed]
+                elements = packed or self._left_in_place(place[nest.rows], depths)
+                vectors.bind(found.left.values, [b.load(*each) for each in elements])
                 following += vectors.of(yielded(nest.depths[-1].body.block))
             return following
 
@@ -119,12 +120,20 @@ class TileBuilder:
         results = nest.over_depth(b, self.block, b.if_(self.is_first, start, zeros if restarts else so_far), step)
         return keep(b.if_(self.is_first if restarts else b.constant(True, i1), lambda: results, added))
 
+    def _left_in_place(self, row: SSAValue, depths: Counters) -> Sequence[tuple[SSAValue, Values]]:
+        """The array and the indices of each left value, if those are not packed."""
+        b, nest, depth = self.b, self.nest, self.nest.depths[-1]
+        start, length = self.block if depth is nest.found.depth else (depth.lb, trips(b, depth))
+        corner = {**self.counters, **depths, nest.rows: row, depth: start}
+        loads = [value.owner for value in nest.found.left.values if isinstance(value.owner, kd.LoadOp)]
+        return [(nest.view(b, load, corner, [length], [depth]), [b.sub(depths[depth], start)]) for load in loads]
+
     def _prefetch(self, depths: Counters, step: SSAValue) -> None:
-        b, nest = self.b, self.nest
+        b = self.b
         for array in self.panel.arrays:
             b.create(kd.PrefetchOp, [array, step, b.add(self.panel.start, sizes.PREFETCHED_STEPS * self.tile.columns)])
-        if not self.strip.packed:
-            nest.prefetch(b, nest.found.left.values, {**self.counters, **depths, nest.rows: self.upcoming})
+        for array, indices in [] if self.strip.packed else self._left_in_place(self.upcoming, depths):
+            b.create(kd.PrefetchOp, [array, *indices])
 
     def _finish(self) -> Values:
         b, nest, found, (width, lanes) = self.b, self.nest, self.nest.found, (self.tile.columns, self.tile.lanes)
