@@ -22,7 +22,7 @@ from kdsl.rewrites.gpu.flat import map_flat, map_jammed
 from kdsl.rewrites.gpu.nests import Nest, Strategy
 from kdsl.rewrites.gpu.rows import map_rows
 from kdsl.rewrites.gpu.scalars import keep_scalars_on_device
-from kdsl.rewrites.gpu.scans import is_scan, map_scan
+from kdsl.rewrites.gpu.scans import is_scan, map_row_scans, map_scan
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.gpu.serial import fits_one_block, run_on_one_block, run_on_one_thread
 from kdsl.rewrites.gpu.stencils import map_stencil
@@ -35,6 +35,7 @@ _HOST_ONLY = kd.PrintOp | launch.GridOp | foreign.OffloadOp
 _STRATEGIES: tuple[Strategy, ...] = (
     map_blocks,
     tile_contraction,
+    map_row_scans,
     map_transposed,
     map_stencil,
     map_jammed,

@@ -68,13 +68,28 @@ def test_running_totals(x):
     return np.cumsum(2 * x), np.maximum.accumulate(x + np.arange(len(x)) // 9)
 
 
+@on_device((whole(3, 2, 1300),), (whole(2, 0, 1300),), (whole(2, 3, 50),), (whole(1, 1, 4100, dtype=np.int8),))
+def test_running_totals_of_rows(x):
+    return np.cumsum(x, axis=2)
+
+
+@on_device((whole(2048, dtype=int),), (whole(7001, dtype=int),))
+def test_a_running_total_of_integers(x):
+    return np.cumsum(x)
+
+
+@pytest.mark.parametrize(("axis", "shape", "blocks"), [(1, (17, 1100), 3), (1, (17, 1000), 1), (0, (1100, 17), 1)])
+def test_a_long_row_gets_a_warp(axis, shape, blocks):
+    (launch,) = traffic_of(lambda x: np.cumsum(x, axis), whole(*shape)).launches
+    assert launch[1] == blocks
+
+
 def cumsum(x):
     return np.cumsum(x)
 
 
 def test_a_long_running_sum_takes_several_turns(monkeypatch):
     monkeypatch.setattr(scans, "_GROUP", 2)
-    monkeypatch.setattr(scans, "_MOST_WARPS", 512)
     x = whole(140_001, dtype=np.float32)
     launches = traffic_of(kdsl.kernel(cumsum, target="sim", cache=False), x).launches
     assert [launch[1] for launch in launches] == [35, 1, 35]
