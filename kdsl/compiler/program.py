@@ -109,9 +109,9 @@ class TracedProgram:
     def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
         return self._lowered(self.loops, "scheduled", lambda it: pipeline.to_scheduled(it, request, processor))
 
-    def split(self, scheduled: ModuleOp, target: Target) -> ModuleOp:
+    def split(self, scheduled: ModuleOp, target: Target, *, in_place: bool = False) -> ModuleOp:
         device = DeviceType.CPU if target == "cpu" else DeviceType.CUDA
-        return self._lowered(scheduled, "split", lambda it: pipeline.to_split(it, device))
+        return self._lowered(scheduled, "split", lambda it: pipeline.to_split(it, device), in_place=in_place)
 
     def finished(self, split: ModuleOp) -> ModuleOp:
         """What code generation takes."""
@@ -123,17 +123,19 @@ class TracedProgram:
         with deep_recursion():
             module = self.scheduled(Request(layouts, [tier]), processor_for(target, arch))
             with self.rewriting.answerable():
-                binary = binary_of(self.finished(self.split(module, target)), target, arch)
+                binary = binary_of(self.finished(self.split(module, target, in_place=True)), target, arch)
             if target != "cpu" or self.rewriting.at("scheduled", "split"):  # which may add any work
                 return binary
             return replace(binary, brief_extent=brief_extent(kernel_of(self.loops)))
 
-    def _lowered(self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None]) -> ModuleOp:
-        """`earlier`, of the level before, stays as it is."""
+    def _lowered(
+        self, earlier: ModuleOp, level: str, step: Callable[[ModuleOp], None], *, in_place: bool = False
+    ) -> ModuleOp:
+        """Unless `in_place`, `earlier`, of the level before, stays as it is."""
         with deep_recursion(), self._edits.running():
             with self.rewriting.answerable():
                 module = self._caught_up(earlier, LEVELS[LEVELS.index(level) - 1])
-                step(module := module.clone() if module is earlier else module)
+                step(module := module.clone() if module is earlier and not in_place else module)
             return self._rewritten(module, level)
 
     def _rewritten(self, module: ModuleOp, level: str) -> ModuleOp:
