@@ -28,6 +28,7 @@ _SIMPLE, _DIVISION, _LIBRARY, _ATOMIC = 0.4, 4.5, 16.0, 18.0
 _CALL = 50.0
 _LATENCY = 4.0  # of a floating-point operation that the next iteration waits for
 _MISPREDICTION = 2.0  # on average, for a branch on the data
+_GATHER = 2.4  # for each lane
 _TRANSPOSING, _THROUGH_TILE = 1.0, 3.5  # for each register
 _CACHE_LINE_BITS, _CACHE_MISS = 512, 2.0
 _USUAL_TRIPS, _TRIPS_FROM_DATA = 100, 16
@@ -144,16 +145,20 @@ class Costs:
         plain = registers * (0.5 if is_load else 1)
         if step in (1, -1):
             return plain
+        rounds = 2 if bit_width(type.scalar) < 32 else 1  # of shuffles
         if walk := rows.walks.get(op):
-            return plain + registers * _THROUGH_TILE / math.prod(min(expected_trips(each), 16) for each in walk.repeats)
+            # A loop of unknown length that could have the lanes itself may be far longer than expected.
+            doubt = 2 if isinstance(walk.along, kd.ParallelOp) else 1
+            return plain + registers * rounds * doubt * _THROUGH_TILE / math.prod(
+                min(expected_trips(each), 16) for each in walk.repeats
+            )
         strided = rows.lanes.is_uniform(op.array) and None not in map(rows.lanes.stride, op.indices)
         if run := rows.runs.get(op):
-            shuffles = _TRANSPOSING * (2 if bit_width(type.scalar) < 32 else 1)
             addresses = 0 if step else self._width * (0.5 if strided else 1) / len(run.places)
-            return plain + registers * shuffles + addresses
+            return plain + registers * rounds * _TRANSPOSING + addresses
         if is_load and step and step in DENSE_STEPS:
             return step * (plain + registers * _SIMPLE)
-        return self._width * ((0.8 if strided else 1.8) + (0 if is_load else 0.8))
+        return self._width * ((0.8 if strided else _GATHER) + (0 if is_load else 0.8))
 
     def _misses(self, op: Access, loop: Loop) -> float:
         """An access that the loop moves across the rows meets new cache lines in every iteration."""

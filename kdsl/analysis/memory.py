@@ -96,6 +96,14 @@ def is_repeatable(function: func.FuncOp) -> bool:
     return not any(aliasing.overlaps_any(each, written) for each in read_in(function))
 
 
+def can_run_twice(loop: Operation, aliasing: "Aliasing") -> bool:
+    """Whether it leaves the same behind if some iterations are repeated: it only stores, and reads none of that."""
+    written = written_in(loop)
+    if loop.results or any(map(is_opaque, inner_ops(loop))):
+        return False
+    return not any(aliasing.overlaps_any(each, written) for each in read_in(loop))
+
+
 def base_of(view: SSAValue) -> SSAValue:
     while isinstance(view.owner, _VIEWS):
         view = view.owner.array

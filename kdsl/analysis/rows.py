@@ -48,7 +48,7 @@ class Rows:
     """For one loop as lanes. Only code that all lanes reach is searched."""
 
     def __init__(self, loop: Loop, lanes: Lanes, prover: Prover, aliasing: Aliasing) -> None:
-        self._loop, self.lanes, self._prover, self._aliasing = loop, lanes, prover, aliasing
+        self._loop, self.lanes, self._prover, self.aliasing = loop, lanes, prover, aliasing
         self.runs: dict[Access, Run] = {}
         self.walks: dict[Access, Walk] = {}
         for block in self._blocks(loop):
@@ -109,10 +109,10 @@ class Rows:
     def _meet(self, first: Access, second: Access) -> bool:
         """Within one iteration: the loop's independence keeps different lanes apart."""
         if first.array is not second.array:
-            return self._aliasing.may_overlap(first.array, second.array)
+            return self.aliasing.may_overlap(first.array, second.array)
         pairs = zip(first.indices, second.indices, strict=True)
         gaps = (self._prover.form(x, modular=True) - self._prover.form(y, modular=True) for x, y in pairs)
-        return not (self._aliasing.is_plain(first.array) and any(gap.constant for gap in gaps))
+        return not (self.aliasing.is_plain(first.array) and any(gap.constant for gap in gaps))
 
     def _find_walks(self, block: Block, spread: list[Moved]) -> None:
         along = block.parent_op()
@@ -126,10 +126,10 @@ class Rows:
 
         def is_alone(op: Moved) -> bool:
             """Its elements are read ahead, or written late. An update in place is both."""
-            others = (each for each in accesses if each is not op and self._aliasing.may_overlap(op.array, each.array))
+            others = (each for each in accesses if each is not op and self.aliasing.may_overlap(op.array, each.array))
             pairs = ((each, op) if isinstance(op, kd.StoreOp) else (op, each) for each in others)
             return all(isinstance(y, kd.LoadOp) or self._is_update(x, y, block) for x, y in pairs) and not (
-                isinstance(op, kd.StoreOp) and not self._aliasing.is_plain(op.array)
+                isinstance(op, kd.StoreOp) and not self.aliasing.is_plain(op.array)
             )
 
         found = [op for op in spread if self._walks(op, along, inside) and is_alone(op)]
@@ -140,7 +140,7 @@ class Rows:
         ops = body_ops(block)
         if not (isinstance(load, kd.LoadOp) and isinstance(store, kd.StoreOp) and load in ops and store in ops):
             return False
-        same = tuple(load.operands) == tuple(store.operands)[1:] and self._aliasing.is_plain(load.array)
+        same = tuple(load.operands) == tuple(store.operands)[1:] and self.aliasing.is_plain(load.array)
         return same and ops.index(load) < ops.index(store)
 
     def _walks(self, op: Moved, along: Loop, inside: set[SSAValue]) -> bool:
@@ -160,7 +160,7 @@ class Rows:
         for outer in takewhile(lambda each: each is not self._loop, enclosing(along)):
             if not isinstance(outer, Loop) or inner.parent is not outer.body.block:
                 break
-            if not defined_in(outer).isdisjoint(needed) or self._aliasing.overlaps_any(op.array, written_in(outer)):
+            if not defined_in(outer).isdisjoint(needed) or self.aliasing.overlaps_any(op.array, written_in(outer)):
                 break
             yield (inner := outer)
 

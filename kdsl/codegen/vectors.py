@@ -82,7 +82,12 @@ class VectorAccess:
                 store.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
         elif self._known_step in (1, -1):
             operands = self._ordered(value), self._lowest(), I32(self._align), self._ordered(self._mask)
-            self._masked("store", ir.VoidType(), *operands)
+            # Some processors take over ten times as long with a mask.
+            with b.if_else(call(b, f"llvm.vector.reduce.and.{mangled(operands[3].type)}", I1, operands[3])) as arms:
+                with arms[0]:
+                    b.store(*operands[:2], align=self._align)
+                with arms[1]:
+                    self._masked("store", ir.VoidType(), *operands)
         elif self._is_strided():
             for lane in range(self._lanes):
                 b.store(b.extract_element(value, I32(lane)), self._at(lane), align=self._align)

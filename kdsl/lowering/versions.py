@@ -30,6 +30,7 @@ from kdsl.lowering.guards import assumptions_hold, layouts_hold, lies_outside
 from kdsl.lowering.layouts import mark_unit_axes
 from kdsl.lowering.overlaps import read_before_updating
 from kdsl.rewrites.checks import CheckRemover, drop_index_checks, index_arguments
+from kdsl.rewrites.counts import narrow_sums
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.schedules.record import record_schedule, replay, steps_of
 from kdsl.rewrites.shapes import ShapeSolver, has_open_shapes, spell_out_shapes
@@ -127,6 +128,8 @@ def _version(
     prover = Prover(moderate)
     remover = CheckRemover(version, prover, may_assume=tier is Tier.IN_RANGE)
     if UNOPTIMISED not in kernel.attributes:
+        if tier is Tier.IN_RANGE:
+            narrow_sums(version, prover)  # first, as what they come to may then need no check
         with stepping("remove_checks", version):
             remover.run()
     if UNCHECKED in version.attributes:

@@ -36,7 +36,7 @@ def _is_brief(loop: Loop, nested: bool) -> bool:
     return hot and (nested or kd.BORDER in loop.attributes) and _is_index(counter(loop))
 
 
-def _is_index(value: SSAValue, depth: int = 4) -> bool:
+def _is_index(value: SSAValue, depth: int = 6) -> bool:
     """Whether `value`, moved or scaled, indexes an array. If so, it cannot go far."""
     for use in value.uses:
         op = use.operation
@@ -45,7 +45,7 @@ def _is_index(value: SSAValue, depth: int = 4) -> bool:
                 return True
         elif (
             depth
-            and op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.maxsi")
+            and op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.maxsi", "arith.minsi")
             and _is_index(op.results[0], depth - 1)
         ):
             return True

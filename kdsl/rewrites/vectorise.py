@@ -41,13 +41,14 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
     def stage(
         start: SSAValue, width: int, partials: Values, *, masked: bool = False, streams: Streams | None = None
     ) -> tuple[SSAValue, Values]:
-        streamed = {}
+        streamed, overlaps = {}, widths.overlaps and width == widths.body and not masked
         if streams:  # the first vector is moved up to the loop's start, and the second overlaps it
             does, lead = align(b, loop, streams, width)
             start, streamed = b.sub(start, lead), dict.fromkeys(streams.stores, does)
 
         def body(index: SSAValue, values: Values) -> Values:
             index = b.op("maxsi", index, loop.lb) if streams else index
+            index = b.op("minsi", index, b.sub(end, width)) if overlaps else index
             widener = TransposingWidener(b, lanes, width, processor, rows, tiles, b.sub(end, index) if masked else None)
             widener.streams.update(streamed)
             following = widener.run(loop.body.block, [index, *values], carried(loop))
@@ -55,6 +56,9 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
 
         b.location = loop.location
         stop = end if masked else b.sub(lanes_end, b.op("andi", b.sub(lanes_end, start), width - 1))
+        if overlaps:  # unless one masked vector will do
+            is_worth = b.op("sgt", b.sub(end, stop), widths.tail * widths.masked_tail)
+            stop = b.select(b.all([is_worth, b.op("sge", b.sub(end, loop.lb), width)]), end, stop)
         first, last = integer_of(start), integer_of(stop)
         if (
             kd.SCHEDULED in loop.attributes

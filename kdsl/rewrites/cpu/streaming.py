@@ -49,8 +49,8 @@ def plan_streams(nest: Loop, loop: Loop, work: SSAValue, aliasing: Aliasing, pro
     b, least = Builder.before(nest), min(processor.last_cache, _LARGEST_CACHE) // 2
     size = b.constant(0)
     for op in stores:
-        remark(loop, "streamed: if the results have over {} MiB, {} bypasses the caches", least >> 20, op.array)
         size = b.add(size, b.mul(b.product(b.shape(op.array)), array_type(op.array).dtype.itemsize))
+    remark(loop, "its stores bypass the caches if their arrays have over {} MiB", least >> 20)
     fills_much = b.any([b.op("eq", work, UNKNOWN_WORK), b.op("sge", work, least // _MOST_BYTES_PER_CYCLE)])
     return Streams(stores, b.all([b.op("sgt", size, least), fills_much]))
 

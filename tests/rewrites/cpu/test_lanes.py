@@ -1,5 +1,7 @@
 """Loops that become lanes though they have arrays of their own, windows, dependences or integer division."""
 
+import re
+
 import numpy as np
 import pytest
 from agreement import assert_agrees, fast_ir, whole
@@ -180,3 +182,24 @@ def test_both_arms_store_without_a_mask():
     image = whole(99, dtype="u1", low=0, high=200)
     assert_agrees(kdsl.kernel(threshold), (image, image[::-1].copy(), np.ones(99, "u1")))
     assert_agrees(kdsl.kernel(threshold), (image // 2, image[:3], np.ones(99, "u1")))
+
+
+def differences(a, b, out):
+    for i in kdsl.parallel(len(a)):
+        total = 7
+        for k in range(a.shape[1]):
+            if a[i, k] > 0:
+                total += int(a[i, k]) * int(b[k])
+            else:
+                total -= 3
+        out[i] = total
+
+
+def test_small_terms_are_summed_in_32_bits_while_that_is_enough():
+    text = fast_ir(differences, kdsl.spec("u1", 2), kdsl.spec("u1", 1), kdsl.spec("i8", 1), **AVX2)
+    assert re.search(r"iter_args.*-> \(vector<\d+xi32>\)", text)
+    kernel = kdsl.kernel(differences)
+    assert_agrees(kernel, (whole(9, 70, dtype="u1", low=0, high=3), whole(70, dtype="u1", low=0), np.zeros(9, int)))
+    for length in (16_500, 16_513, 40_000):
+        kernel(np.full((2, length), 255, "u1"), np.full(length, 255, "u1"), out := np.zeros(2, int))
+        assert list(out) == [7 + 255 * 255 * length] * 2
