@@ -21,7 +21,7 @@ from kdsl.dialects.structure import Access, Loop, body_ops, carried, counter, in
 from kdsl.dialects.types import ArrayType, array_type, is_float
 
 _DEAREST_STEP = 8.0  # in cycles; past it, arithmetic hides the loads that tiles would save
-_MOST_OPERANDS = 6
+_MOST_OPERANDS, _MOST_NESTED_OPERANDS = 6, 18  # the latter where inner loops of the depth may have been unrolled
 _TENSOR_TYPES: dict[Attribute, dict[str, str]] = {f16: {"extf": "f16"}, bf16: {"extf": "bf16"}}
 _TENSOR_TYPES[i8] = {"extsi": "s8", "extui": "u8"}
 
@@ -86,6 +86,8 @@ def find_contraction(loops: Sequence[kd.ParallelOp], aliasing: Aliasing, *, nest
             if votes_for(slices, stores, rows) > votes_for(slices, stores, columns):
                 rows, columns = columns, rows
             if sides := _sides(slices, rows, columns, depths):
+                if sum(len(side.values) for side in sides) > (_MOST_NESTED_OPERANDS if nested else _MOST_OPERANDS):
+                    continue
                 found = Contraction(slices, loops, depth, *sides, depths[1:])
                 if sum(op_cost(inner) for op in found.step for inner in op.walk()) <= _DEAREST_STEP:
                     return found
@@ -153,7 +155,7 @@ def _sides(
             pending += inputs_of(op)
         else:
             return None
-    if not left or not right or len(left) + len(right) > _MOST_OPERANDS:
+    if not left or not right:
         return None
     if any(isinstance(value.type, ArrayType) for value in (*left, *right)):
         return None

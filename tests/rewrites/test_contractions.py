@@ -164,6 +164,21 @@ def test_a_depth_of_several_loops():
         assert_agrees(kernel, (whole(13, 9, inner), whole(21, 9, inner)))
 
 
+def test_a_depth_with_an_unrolled_window():
+    def small_layer(x, weights, out):
+        for o, i, j in kdsl.parallel(out.shape):
+            total = f32(0)
+            for c in range(len(x)):
+                for u in range(2):
+                    for v in range(2):
+                        total += x[c, i + u, j + v] * weights[o, c, u, v]
+            out[o, i, j] = total
+
+    arguments = whole(19, 3, 20, dtype=f32), whole(9, 19, 2, 2, dtype=f32), whole(9, 2, 19, dtype=f32)
+    assert is_tiled(small_layer, *arguments)
+    assert_agrees(compiled(small_layer), arguments)
+
+
 def test_batches_and_tiles_of_rows_share_a_packed_operand():
     def function(a, b, c):
         scores = a[0] @ b

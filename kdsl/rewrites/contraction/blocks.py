@@ -23,6 +23,8 @@ from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
 from kdsl.rewrites.contraction.sizes import Blocks, Tile
 from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
 
+_MOST_PACKED = 2  # loads of the left operand
+
 
 def share(b: Builder, count: SSAValue, cycles: SSAValue | None, run: Callable[[Operand, SSAValue], object]) -> None:
     """`run` takes ranges of `count` units: as tasks, if there are `cycles` for them."""
@@ -55,7 +57,10 @@ def packs_left(nest: Nest) -> bool:
         steps = list(map(nest.lanes(depth).stride, load.indices))
         return None not in steps and sum(map(bool, steps)) == votes_for(nest.found.slices, [load], depth)
 
-    return not all(is_plain(value.owner) for value in nest.found.left.values)
+    loads = [value.owner for value in nest.found.left.values]
+    # A window's elements lie together, wherever the depth takes them.
+    is_window = len(loads) > _MOST_PACKED and all(isinstance(load, kd.LoadOp) for load in loads)
+    return not (is_window or all(map(is_plain, loads)))
 
 
 def reads_in_place(b: Builder, nest: Nest, tile: Tile, processor: Processor, has_few_rows: SSAValue) -> SSAValue:

@@ -1,20 +1,23 @@
 """Builds the work of a tile: its steps through a block of the depth, in registers, and what follows the last block."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
+from kdsl.analysis.slices import inputs_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
-from kdsl.dialects.structure import body_ops, carried, yielded
+from kdsl.dialects.structure import body_ops, yielded
 from kdsl.dialects.types import with_lanes
 from kdsl.rewrites.contraction import sizes
 from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below, trips
 from kdsl.rewrites.contraction.packing import load_vector, store_vector
 from kdsl.rewrites.contraction.sizes import Tile
 
+_LONG_STEP = 4  # ops, past which a narrower tile is not worth compiling
 _LEAST_SUMS = 8  # registers, that keep the arithmetic units busy while each waits for its last step
 
 
@@ -55,7 +58,7 @@ class TileBuilder:
         b, (rows, columns) = self.b, (self.tile.rows, self.tile.columns)
         fewer = min(rows, max(_LEAST_SUMS * self.tile.lanes // (columns * len(self.sums)), 1))
         smaller = []
-        if columns > self.tile.lanes:
+        if columns > self.tile.lanes and len(self.nest.found.step) <= _LONG_STEP:
             smaller.append((b.op("sle", b.add(self.panel.shift, self.panel.count), columns // 2), rows, columns // 2))
         if fewer < rows:
             smaller.append((b.op("sle", self.strip.count, fewer), fewer, columns))
@@ -97,17 +100,7 @@ class TileBuilder:
         def step(depths: Counters, at: SSAValue, sums: Values) -> Values:
             if len(depths) == 1 and len(found.step) == 1:  # a longer step has no instruction to spare
                 self._prefetch(depths, at)
-            right = [load_vector(b, array, [at, panel.start], width) for array in panel.arrays]
-            following: list[SSAValue] = []
-            for row, place in enumerate(places):
-                vectors = nest.along(b, nest.columns, width, {**place, **depths})
-                vectors.bind(found.right.values, right)
-                vectors.bind(carried(nest.depths[-1]), sums[len(following) : len(following) + len(self.sums)])
-                packed = [(array, [group, at, b.constant(row)]) for array, group in self.strip.packed]
-                elements = packed or self._left_in_place(place[nest.rows], depths)
-                vectors.bind(found.left.values, [b.load(*each) for each in elements])
-                following += vectors.of(yielded(nest.depths[-1].body.block))
-            return following
+            return self._step(places, width, depths, at, sums)
 
         def keep(vectors: Values) -> Values:
             for vector, each in zip(vectors, kept, strict=True):
@@ -120,19 +113,48 @@ class TileBuilder:
         results = nest.over_depth(b, self.block, b.if_(self.is_first, start, zeros if restarts else so_far), step)
         return keep(b.if_(self.is_first if restarts else b.constant(True, i1), lambda: results, added))
 
-    def _left_in_place(self, row: SSAValue, depths: Counters) -> Sequence[tuple[SSAValue, Values]]:
-        """The array and the indices of each left value, if those are not packed."""
-        b, nest, depth = self.b, self.nest, self.nest.depths[-1]
+    def _step(self, places: Sequence[Counters], width: int, depths: Counters, at: SSAValue, sums: Values) -> Values:
+        """Each op is done for all rows before the next, so that an operand holds its registers only briefly."""
+        b, nest, found, body = self.b, self.nest, self.nest.found, self.nest.depths[-1].body.block
+        rows = [nest.along(b, nest.columns, width, {**place, **depths}) for place in places]
+        for row, vectors in enumerate(rows):
+            vectors.bind(body.args[1:], sums[row * len(self.sums) : (row + 1) * len(self.sums)])
+        panels = dict(zip(found.right.values, self.panel.arrays, strict=True))
+        groups = dict(zip(found.left.values, self.strip.packed, strict=False))
+        right = functools.cache(lambda value: load_vector(b, panels[value], [at, self.panel.start], width))
+
+        def supply(row: int, values: Values) -> None:
+            known = rows[row].values
+            for value in [value for value in dict.fromkeys(values) if value not in known]:
+                if value in panels:
+                    known[value] = right(value)
+                elif value in groups:
+                    known[value] = b.load(groups[value][0], [groups[value][1], at, row])
+                elif (value,) == tuple(found.left.values):
+                    known[value] = b.load(*self._left_in_place(places[row][nest.rows], depths))
+
+        for op in found.step:
+            for row, vectors in enumerate(rows):
+                supply(row, inputs_of(op))
+                vectors.perform([op])
+        for row in range(len(rows)):
+            supply(row, yielded(body))
+        return [vector for vectors in rows for vector in vectors.of(yielded(body))]
+
+    def _left_in_place(self, row: SSAValue, depths: Counters) -> tuple[SSAValue, Values]:
+        """The array and the indices of a sole left value that is not packed."""
+        b, nest, depth, load = self.b, self.nest, self.nest.depths[-1], self.nest.found.left.values[0].owner
+        assert isinstance(load, kd.LoadOp)
         start, length = self.block if depth is nest.found.depth else (depth.lb, trips(b, depth))
         corner = {**self.counters, **depths, nest.rows: row, depth: start}
-        loads = [value.owner for value in nest.found.left.values if isinstance(value.owner, kd.LoadOp)]
-        return [(nest.view(b, load, corner, [length], [depth]), [b.sub(depths[depth], start)]) for load in loads]
+        return nest.view(b, load, corner, [length], [depth]), [b.sub(depths[depth], start)]
 
     def _prefetch(self, depths: Counters, step: SSAValue) -> None:
         b = self.b
         for array in self.panel.arrays:
             b.create(kd.PrefetchOp, [array, step, b.add(self.panel.start, sizes.PREFETCHED_STEPS * self.tile.columns)])
-        for array, indices in [] if self.strip.packed else self._left_in_place(self.upcoming, depths):
+        if not self.strip.packed and len(self.nest.found.left.values) == 1:
+            array, indices = self._left_in_place(self.upcoming, depths)
             b.create(kd.PrefetchOp, [array, *indices])
 
     def _finish(self) -> Values:
