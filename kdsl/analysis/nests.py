@@ -1,12 +1,14 @@
 """The shapes of the loop nests that array operations become."""
 
+import itertools
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.dialects import kd
-from kdsl.dialects.structure import Loop, body_ops, captured_by, counter, inner_ops
+from kdsl.dialects.opcodes import integer_of
+from kdsl.dialects.structure import Loop, body_ops, captured_by, counter, enclosing, inner_ops
 
 
 class Sources:
@@ -68,3 +70,15 @@ def contraction_in(loop: scf.ForOp) -> Contraction | None:
     loads: list[Operation] = [op for op in inner_ops(chain[-1]) if isinstance(op, kd.LoadOp)]
     uses = {sources(*op.operands) & outer for op in loads}
     return Contraction(rows, columns, chain[split:]) if all(frozenset({each}) in uses for each in outer) else None
+
+
+def is_depth_of_rows(loop: Loop) -> bool:
+    """Whether it reduces each pair of a row of one array and a row of another, as in `a @ b.T`."""
+    around = list(itertools.islice(enclosing(loop), 2))
+    outer = [each for each in around if isinstance(each, Loop) and not each.iter_args and integer_of(each.ub) is None]
+    if len(outer) < 2 or not loop.iter_args:
+        return False
+    counters, sources = set(map(counter, outer)), Sources()
+    loads = [op for op in inner_ops(loop) if isinstance(op, kd.LoadOp) and op.indices]
+    uses = {sources(*op.operands) & counters for op in loads if counter(loop) in sources(op.indices[-1])}
+    return uses >= {frozenset({each}) for each in counters} and counters not in uses

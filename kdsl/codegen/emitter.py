@@ -294,10 +294,6 @@ class Emitter(ABC):
         vector = self.value(op.vector)
         return self.b.shuffle_vector(vector, vector, lane_numbers(list(map(int, op.lanes.get_values()))))
 
-    @emits(simd.MixOp)
-    def _mix(self, op: simd.MixOp) -> Native:
-        return self.b.shuffle_vector(*self.values(op.operands), lane_numbers(list(map(int, op.lanes.get_values()))))
-
     @emits(simd.ExtractOp)
     def _extract(self, op: simd.ExtractOp) -> Native:
         return self.b.extract_element(*self.values(op.operands))

@@ -84,5 +84,5 @@ _ARITHMETIC = {
     *_OPCODES,
     *(arith.CmpiOp, arith.CmpfOp, simd.ApplyOp),
     *(arith.ConstantOp, kd.DimOp, kd.StrideOp, kd.AddressOp, kd.ViewOp, kd.StridedOp, kd.AbsentOp, kd.LookupOp),
-    *(simd.BroadcastOp, simd.RampOp, simd.ShuffleOp, simd.MixOp, simd.ExtractOp, simd.InsertOp, simd.AnyOp),
+    *(simd.BroadcastOp, simd.RampOp, simd.ShuffleOp, simd.ExtractOp, simd.InsertOp, simd.AnyOp),
 }

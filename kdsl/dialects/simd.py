@@ -78,21 +78,6 @@ class ShuffleOp(IRDLOperation):
 
 
 @irdl_op_definition
-class MixOp(IRDLOperation):
-    """Picks from two vectors of one type. The lanes of the second are numbered after those of the first."""
-
-    name = "simd.mix"
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    first = operand_def(T)
-    second = operand_def(T)
-    lanes = prop_def(DenseArrayBase[I64])
-    result = result_def(VectorType)
-
-    traits = traits_def(Pure())
-    print, parse = syntax("{first}, {second}{lanes}{types}")
-
-
-@irdl_op_definition
 class ExtractOp(IRDLOperation):
     name = "simd.extract"
     vector = operand_def(VectorType)
@@ -211,4 +196,4 @@ class FenceOp(IRDLOperation):
 Load = LoadOp | LoadRowsOp
 Store = StoreOp | StoreRowsOp
 _MEMORY_OPS: list[type[IRDLOperation]] = [LoadOp, StoreOp, LoadRowsOp, StoreRowsOp, FenceOp]
-SIMD = Dialect("simd", [BroadcastOp, RampOp, ApplyOp, ShuffleOp, MixOp, ExtractOp, InsertOp, AnyOp, *_MEMORY_OPS])
+SIMD = Dialect("simd", [BroadcastOp, RampOp, ApplyOp, ShuffleOp, ExtractOp, InsertOp, AnyOp, *_MEMORY_OPS])

@@ -14,7 +14,7 @@ from kdsl.analysis.promises import updated_together
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.rows import Rows
 from kdsl.analysis.widths import Widths, choose_widths
-from kdsl.dialects import kd, simd
+from kdsl.dialects import kd, launch, simd
 from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Failing, Loop, blocks_of, defined_in, inner_ops, loops_in
@@ -52,7 +52,7 @@ def schedule_for_cpu(function: func.FuncOp, prover: Prover, processor: Processor
 def _outermost(block: Block) -> Iterator[Loop]:
     """The parallel loops that are in no other, and the innermost loops outside those."""
     for op in block.ops:
-        if kd.BORDER in op.attributes:
+        if kd.BORDER in op.attributes or isinstance(op, launch.TasksOp):  # a contraction's tasks are finished
             continue
         if isinstance(op, kd.ParallelOp) or (isinstance(op, scf.ForOp) and not loops_in(op)):
             yield op

@@ -4,6 +4,7 @@ from xdsl.dialects import arith, func
 from xdsl.ir import BlockArgument, SSAValue
 
 from kdsl.analysis.costs import inner_loops, usual_ops
+from kdsl.analysis.nests import is_depth_of_rows
 from kdsl.analysis.reductions import Reduction, reductions_of
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
@@ -13,7 +14,7 @@ from kdsl.dialects.structure import Loop, is_cooperative, is_placed, loops_in, r
 from kdsl.rewrites.watching import remark, step
 
 UNROLLED_STEPS = 4  # of a loop whose length is not known
-_MOST_TRIPS, _MOST_OPS = 12, 600
+_FEW_TRIPS, _MOST_TRIPS, _MOST_OPS = 4, 12, 600
 
 
 @step
@@ -31,6 +32,8 @@ def unroll_short_loops(function: func.FuncOp) -> bool:
         trips = upper - lower
         if is_placed(loop) or (kd.INDEPENDENT in loop.attributes and trips > 1 and is_cooperative(loop)):
             continue  # its iterations are for different threads
+        if _FEW_TRIPS < trips <= _MOST_TRIPS and is_depth_of_rows(loop):
+            continue  # tiles and packing need the loop
         if trips <= 1 or (trips <= _MOST_TRIPS and trips * len(ops) <= _MOST_OPS and not inner_loops(loop)):
             remark(loop, "unrolled, as it has {}", f"{max(trips, 0)} iteration{'s' * (trips != 1)}")
             replace(loop, _written_out(Builder.before(loop), loop, trips))

@@ -104,8 +104,17 @@ def test_every_order_of_the_loops_gets_a_tile_and_packing(function):
     assert re.search(TILE, text) and "%packed" in text
 
 
+def test_a_short_depth_stays_a_loop_where_its_operand_is_transposed():
+    def distances(a, b):
+        return ((a[:, None, :] - b[None, :, :]) ** 2).sum(axis=2)
+
+    arguments = whole(130, 8, dtype=f32), whole(141, 8, dtype=f32)
+    assert is_tiled(distances, *arguments)
+    assert_agrees(compiled(distances), arguments)
+
+
 def test_a_transposed_operand_is_packed_with_shuffles():
-    assert "simd.mix" in fast_ir(lambda a, b: a @ b.T, MATRIX, MATRIX, **AVX2)
+    assert "simd.load_rows" in fast_ir(lambda a, b: a @ b.T, MATRIX, MATRIX, **AVX2)
 
 
 @pytest.mark.parametrize("arch", ["x86-64-v2", "x86-64-v4", "aarch64"])

@@ -12,13 +12,12 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.contractions import votes_for
-from kdsl.analysis.costs import is_contiguous
 from kdsl.dialects import kd, launch
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, is_threaded, part_of, trips
+from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, is_threaded, part_of, trips
 from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
 from kdsl.rewrites.contraction.sizes import Blocks, Tile
 from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
@@ -39,10 +38,9 @@ def plain_right(nest: Nest) -> kd.LoadOp | None:
     load = nest.found.right.values[0].owner
     if len(nest.found.right.values) > 1 or len(nest.depths) > 1 or not isinstance(load, kd.LoadOp):
         return None
-    across, down = nest.lanes(nest.columns), nest.lanes(nest.found.depth)
-    forwards = is_contiguous(load, across) and -1 not in map(across.stride, load.indices)
-    forwards = forwards and not array_type(load.array).is_complex
-    return load if forwards and down.is_uniform(load.array) and None not in map(down.stride, load.indices) else None
+    down = nest.lanes(nest.found.depth)
+    is_regular = down.is_uniform(load.array) and None not in map(down.stride, load.indices)
+    return load if is_regular and is_next_element(load, nest.lanes(nest.columns)) else None
 
 
 def packs_left(nest: Nest) -> bool:

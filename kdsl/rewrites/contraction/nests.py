@@ -5,19 +5,18 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.contractions import Contraction, find_contraction
 from kdsl.analysis.lanes import Lanes
 from kdsl.analysis.memory import Aliasing, written_in
 from kdsl.analysis.slices import inputs_of, is_pure, loads_in
-from kdsl.dialects import kd, simd
+from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, carried, counter, defined_in, enclosing, inner_ops
-from kdsl.dialects.types import ArrayType, array_type, dtype_of, lanes_of, with_lanes
+from kdsl.dialects.types import ArrayType, array_type, dtype_of, lanes_of
 from kdsl.rewrites.widen import Widener
 
 type Counters = Mapping[Loop, SSAValue]
@@ -171,6 +170,27 @@ class Nest:
         return enter({}, b.constant(0), initial)
 
 
+def is_next_element(load: kd.LoadOp, lanes: Lanes) -> bool:
+    """Whether each lane reads the scalar that follows that of the lane before, along the array's unit axis."""
+    type = array_type(load.array)
+    steps = [int(axis == type.unit_axis) for axis in range(type.rank)]
+    return lanes.is_uniform(load.array) and any(steps) and list(map(lanes.stride, load.indices)) == steps
+
+
+def stages_of(found: Contraction) -> list[list[Operation]]:
+    """The ops of a step, cut where a term has been added and the next begins. Few values outlive a stage."""
+    sums, stages = set(carried(found.depths[-1])), [list[Operation]()]
+    was_summing = False
+    for op in found.step:
+        is_summing = not found.slices.variables(*op.results).isdisjoint(sums)
+        reads_right = not set(inputs_of(op)).isdisjoint(found.right.values)
+        if was_summing and (reads_right or not is_summing):
+            stages.append([])
+        stages[-1].append(op)
+        was_summing = is_summing
+    return stages
+
+
 def trips(b: Builder, loop: Loop) -> SSAValue:
     return b.trip_count(loop.lb, loop.ub)
 
@@ -197,9 +217,3 @@ class Vectors(Widener):
             for value in inputs_of(op):
                 self.recompute(value, self.is_missing)
             self.visit(op)
-
-
-def lanes_below(b: Builder, count: SSAValue, width: int) -> SSAValue:
-    """The mask of the first `count` lanes, of which there are at most `width`."""
-    ramp = b.arithmetic(simd.RampOp, (), with_lanes(i32, width))
-    return b.op("slt", ramp, b.broadcast(b.op("trunci", count, to=i32), width))

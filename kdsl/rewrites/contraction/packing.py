@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import DenseArrayBase, i1, i64
+from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import Attribute, SSAValue
 
 from kdsl.analysis.contractions import Side, votes_for
-from kdsl.analysis.costs import is_contiguous
 from kdsl.dialects import kd, simd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import counter
-from kdsl.dialects.types import ArrayType, array_type, dtype_of, element_of, lanes_of, with_lanes
+from kdsl.dialects.types import ArrayType, dtype_of, with_lanes
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below
+from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, part_of, trips
 from kdsl.rewrites.contraction.sizes import bytes_of
+from kdsl.rewrites.cpu.accesses import lanes_below, load_rows, store_vector
 
 _LINE_BYTES = 64
-_SHUFFLED_BYTES = 16  # the part of a register within which shuffles are cheapest
 
 
 def allocate(b: Builder, wanted: Sequence[tuple[Attribute, Sequence[Operand]]]) -> list[SSAValue]:
@@ -36,21 +35,6 @@ def allocate(b: Builder, wanted: Sequence[tuple[Attribute, Sequence[Operand]]]) 
             b.strided(memory, [start], shape, strides, ArrayType.of(dtype_of(type), len(shape), len(shape) - 1))
         )
     return arrays
-
-
-def _along_last_axis(b: Builder, array: SSAValue, indices: Sequence[Operand], width: int) -> tuple[Values, Attribute]:
-    steps = DenseArrayBase.from_list(i64, [0] * (len(indices) - 1) + [1])
-    return [array, b.constant(True, with_lanes(i1, width)), *map(b.value, indices)], steps
-
-
-def load_vector(b: Builder, array: SSAValue, indices: Sequence[Operand], width: int) -> SSAValue:
-    operands, steps = _along_last_axis(b, array, indices, width)
-    return b.create(simd.LoadOp, operands, [with_lanes(array_type(array).scalar, width)], steps=steps).result
-
-
-def store_vector(b: Builder, vector: SSAValue, array: SSAValue, indices: Sequence[Operand]) -> None:
-    operands, steps = _along_last_axis(b, array, indices, lanes_of(vector.type) or 1)
-    b.create(simd.StoreOp, [vector, *operands], steps=steps)
 
 
 def shapes_for(b: Builder, side: Side, groups: Operand, steps: SSAValue, width: int) -> list[tuple[Attribute, Values]]:
@@ -73,18 +57,20 @@ class Packer:
     count: SSAValue
 
     def run(self, register_lanes: int) -> None:
-        nest, depth = self.nest, self.nest.depths[-1]
-        loads = [op for op in nest.found.slices.needed_for(self.side.values) if isinstance(op, kd.LoadOp)]
-        moved = [op for op in loads if counter(self.side.loop) in nest.found.slices.variables(op.result)]
-        along_depth = votes_for(nest.found.slices, moved, depth) > votes_for(nest.found.slices, moved, self.side.loop)
-        if (
-            along_depth
-            and self.width % register_lanes == 0
-            and all(is_contiguous(op, nest.lanes(depth)) for op in moved)
-        ):
-            self._transpose(register_lanes)
+        slices, loop, depth = self.nest.found.slices, self.side.loop, self.nest.depths[-1]
+        loads = [op for op in slices.needed_for(self.side.values) if isinstance(op, kd.LoadOp)]
+        moved = [op for op in loads if counter(loop) in slices.variables(op.result)]
+        along_depth = votes_for(slices, moved, depth) > votes_for(slices, moved, loop)
+        if along_depth and self.width % register_lanes == 0 and all(map(self._reads_rows, moved)):
+            self._transpose(moved, register_lanes)
         else:
             self._copy(prefetches=not along_depth)
+
+    def _reads_rows(self, load: kd.LoadOp) -> bool:
+        """Whether the depth takes it to the next element, and each lane is a constant step from the one before."""
+        across, down = self.nest.lanes(self.side.loop), self.nest.lanes(self.nest.depths[-1])
+        is_regular = across.is_uniform(load.array) and None not in map(across.stride, load.indices)
+        return is_regular and is_next_element(load, down)
 
     def _copy(self, *, prefetches: bool) -> None:
         b, nest, loop, width = self.b, self.nest, self.side.loop, self.width
@@ -96,9 +82,7 @@ class Packer:
                 if prefetches and len(depths) == 1:
                     ahead = b.add(depths[nest.found.depth], sizes.PREFETCHED_STEPS)
                     nest.prefetch(b, self.side.values, {**counters, nest.found.depth: ahead})
-                vectors = nest.along(b, loop, width, counters, mask).of(self.side.values)
-                for vector, array in zip(vectors, self.arrays, strict=True):
-                    store_vector(b, vector, array, [index, at, 0])
+                self._store(nest.along(b, loop, width, counters, mask).of(self.side.values), [index, at, 0])
                 return ()
 
             b.each(0, whole, group)
@@ -106,63 +90,54 @@ class Packer:
 
         nest.over_depth(b, self.block, (), step)
 
-    def _transpose(self, lanes: int) -> None:
-        """Reads a few steps of each of `lanes` columns, and writes each step's vector."""
+    def _transpose(self, loads: Sequence[kd.LoadOp], lanes: int) -> None:
+        """Reads a run of steps for `lanes` columns at a time. What that leaves over goes element by element."""
         b, nest, depth, loop = self.b, self.nest, self.nest.depths[-1], self.side.loop
-        run = min(lanes, _SHUFFLED_BYTES // max(4, *(bytes_of([value]) for value in self.side.values)))
-        start, length = self.block if depth is nest.found.depth else (depth.lb, b.trip_count(depth.lb, depth.ub))
-        runs, parts = b.op("divui", length, run), self.width // lanes
+        run = min(lanes, simd.PIECE_BYTES // max(4, *(bytes_of([op.result]) for op in loads)))
+        start, length = self.block if depth is nest.found.depth else (depth.lb, trips(b, depth))
+        parts = self.width // lanes
 
         def part(index: SSAValue) -> None:
             group, lane = b.op("divui", index, parts), b.mul(b.op("remui", index, parts), lanes)
-
-            def counters(depths: Counters, step: SSAValue, offset: Operand) -> Counters:
-                column = b.op("minsi", b.add(b.mul(index, lanes), offset), b.sub(self.count, 1))
-                return {**self.counters, **depths, depth: b.add(start, step), loop: b.add(self.first, column)}
+            first, count = part_of(b, self.first, self.count, index, lanes)
+            runs = b.select(b.op("eq", count, lanes), b.op("divui", length, run), 0)
 
             def line(depths: Counters, lines: SSAValue, _: Values) -> Values:
-                before = b.mul(lines, length)
+                def place(step: SSAValue, offset: Operand = 0) -> tuple[Counters, Values]:
+                    counters = {**self.counters, **depths, depth: b.add(start, step), loop: b.add(first, offset)}
+                    return counters, [group, b.add(b.mul(lines, length), step), b.add(lane, offset)]
 
                 def whole(number: SSAValue) -> None:
-                    step = b.mul(number, run)
-                    places = (counters(depths, step, offset) for offset in range(lanes))
-                    read = [nest.along(b, depth, run, place).of(self.side.values) for place in places]
-                    for array, vectors in zip(self.arrays, zip(*read, strict=True), strict=True):
-                        for offset, vector in enumerate(_transposed(b, vectors)):
-                            store_vector(b, vector, array, [group, b.add(b.add(before, step), offset), lane])
+                    places = [place(b.add(b.mul(number, run), offset)) for offset in range(run)]
+                    read = [self._read_rows(op, places[0][0], run, lanes) for op in loads]
+                    for (counters, indices), *columns in zip(places, *read, strict=True):
+                        vectors = nest.along(b, loop, lanes, counters)
+                        vectors.bind([op.result for op in loads], columns)
+                        self._store(vectors.of(self.side.values), indices)
+
+                def clear(step: SSAValue) -> None:
+                    self._store([b.constant(0, with_lanes(x.type, lanes)) for x in self.side.values], place(step)[1])
 
                 def single(step: SSAValue, offset: SSAValue) -> None:
-                    values = nest.scalars(b, self.side.values, counters(depths, step, offset))
-                    for value, array in zip(values, self.arrays, strict=True):
-                        b.store(value, array, [group, b.add(before, step), b.add(lane, offset)])
+                    counters, indices = place(step, offset)
+                    for value, array in zip(nest.scalars(b, self.side.values, counters), self.arrays, strict=True):
+                        b.store(value, array, indices)
 
+                rest = b.mul(runs, run)
                 b.each(0, runs, whole)
-                b.each(b.mul(runs, run), length, lambda step: b.each(0, lanes, lambda offset: single(step, offset)))
+                b.each(rest, length, clear)
+                b.each(0, count, lambda offset: b.each(rest, length, lambda step: single(step, offset)))
                 return ()
 
             nest.over_depth(b, self.block, (), line, len(nest.depths) - 1)
 
         b.each(0, b.mul(b.ceil_div(self.count, self.width), parts), part)
 
+    def _read_rows(self, load: kd.LoadOp, counters: Counters, run: int, lanes: int) -> Values:
+        array, *indices = self.nest.scalars(self.b, load.operands, counters)
+        steps = [self.nest.lanes(self.side.loop).stride(index) or 0 for index in load.indices]
+        return load_rows(self.b, array, indices, DenseArrayBase.from_list(i64, steps), run, lanes)
 
-def _transposed(b: Builder, vectors: Values) -> Values:
-    """From `n` vectors of `run` lanes to `run` vectors of `n` lanes. Both are powers of two, with `run <= n`."""
-    run = lanes_of(vectors[0].type) or 1
-
-    def mix(first: SSAValue, second: SSAValue, picks: Sequence[int]) -> SSAValue:
-        type = with_lanes(element_of(first.type), len(picks))
-        return b.arithmetic(simd.MixOp, [first, second], type, {"lanes": DenseArrayBase.from_list(i64, list(picks))})
-
-    def joined(parts: Values) -> SSAValue:
-        half = len(parts) // 2
-        return mix(joined(parts[:half]), joined(parts[half:]), range(run * len(parts))) if half else parts[0]
-
-    width, half = len(vectors), run // 2
-    rows = [joined(vectors[at::run]) for at in range(run)]
-    for _ in range(run.bit_length() - 1):  # within each run of lanes, interleave the halves of two rows
-        picks = [
-            [lane - lane % run + upper + lane % run // 2 + lane % 2 * width for lane in range(width)]
-            for upper in (0, half)
-        ]
-        rows = [mix(rows[at], rows[at + half], each) for at in range(half) for each in picks]
-    return rows
+    def _store(self, vectors: Values, indices: Sequence[Operand]) -> None:
+        for vector, array in zip(vectors, self.arrays, strict=True):
+            store_vector(self.b, vector, array, indices)

@@ -11,10 +11,11 @@ from xdsl.ir import SSAValue
 
 from kdsl.analysis.contractions import Contraction
 from kdsl.analysis.costs import op_cost
+from kdsl.analysis.slices import inputs_of
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import dtype_of
 from kdsl.native.processor import Processor
-from kdsl.rewrites.contraction.nests import Nest, trips
+from kdsl.rewrites.contraction.nests import Nest, stages_of, trips
 
 FIRST_CACHE_SHARE = 0.75  # for a strip, and the panel that passes through
 SECOND_CACHE_SHARE = 0.5  # for a block of the right operand
@@ -51,7 +52,8 @@ class Tile:
         sums, registers = found.depth.results, processor.vector_registers
         lanes = processor.vector_bits // max(32, *(8 * bytes_of([each]) for each in (*sums, *found.right.values)))
         vectors = 1 << (max(registers // (8 * len(sums)), 1).bit_length() - 1)
-        spare = registers - _BOOKKEEPING - vectors * min(len(found.right.values), 2)
+        read = ({value for op in stage for value in inputs_of(op)} for stage in stages_of(found))
+        spare = registers - _BOOKKEEPING - vectors * max(len(each.intersection(found.right.values)) for each in read)
         if (rows := min(MOST_ROWS, spare // (vectors * len(sums)))) < 2:
             return None
         cycles = rows * vectors * sum(op_cost(inner) for op in found.step for inner in op.walk())

@@ -1,6 +1,7 @@
 """Builds the work of a tile: its steps through a block of the depth, in registers, and what follows the last block."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,9 +14,9 @@ from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import body_ops, yielded
 from kdsl.dialects.types import with_lanes
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, lanes_below, trips
-from kdsl.rewrites.contraction.packing import load_vector, store_vector
+from kdsl.rewrites.contraction.nests import Counters, Nest, stages_of, trips
 from kdsl.rewrites.contraction.sizes import Tile
+from kdsl.rewrites.cpu.accesses import lanes_below, load_vector, store_vector
 
 _LONG_STEP = 4  # ops, past which a narrower tile is not worth compiling
 _LEAST_SUMS = 8  # registers, that keep the arithmetic units busy while each waits for its last step
@@ -114,7 +115,7 @@ class TileBuilder:
         return keep(b.if_(self.is_first if restarts else b.constant(True, i1), lambda: results, added))
 
     def _step(self, places: Sequence[Counters], width: int, depths: Counters, at: SSAValue, sums: Values) -> Values:
-        """Each op is done for all rows before the next, so that an operand holds its registers only briefly."""
+        """Each stage is done for all rows before the next, so that an operand holds its registers only briefly."""
         b, nest, found, body = self.b, self.nest, self.nest.found, self.nest.depths[-1].body.block
         rows = [nest.along(b, nest.columns, width, {**place, **depths}) for place in places]
         for row, vectors in enumerate(rows):
@@ -133,8 +134,8 @@ class TileBuilder:
                 elif (value,) == tuple(found.left.values):
                     known[value] = b.load(*self._left_in_place(places[row][nest.rows], depths))
 
-        for op in found.step:
-            for row, vectors in enumerate(rows):
+        for stage, (row, vectors) in itertools.product(stages_of(found), enumerate(rows)):
+            for op in stage:
                 supply(row, inputs_of(op))
                 vectors.perform([op])
         for row in range(len(rows)):

@@ -1,18 +1,17 @@
 """Widens accesses whose lanes lie in different rows: pieces of rows move whole, and are transposed in registers."""
 
-from collections.abc import Sequence
-
-from xdsl.dialects.builtin import DenseArrayBase, i1, i64
+from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.lanes import Lanes, inner_axis
 from kdsl.analysis.rows import Moved, Rows, Run, offsets_from
 from kdsl.dialects import kd, simd
-from kdsl.dialects.builder import Builder, Values, segments
+from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, Loop, carried, counter, defined_in
-from kdsl.dialects.types import ArrayType, array_type, with_lanes
+from kdsl.dialects.types import ArrayType, array_type
 from kdsl.native.processor import Processor
+from kdsl.rewrites.cpu.accesses import lanes_below, load_rows, load_vector, store_rows, store_vector
 from kdsl.rewrites.widen import Widener
 
 _TILES_BYTES = 1 << 15  # of those that one loop walks, together
@@ -47,10 +46,7 @@ class TransposingWidener(Widener):
         tiles: Tiles,
         count: SSAValue | None,
     ) -> None:
-        mask = None
-        if count is not None:
-            left = b.broadcast(b.op("trunci", count, to=simd.LANE_NUMBER), width)
-            mask = b.op("slt", b.arithmetic(simd.RampOp, (), left.type), left)
+        mask = None if count is None else lanes_below(b, count, width)
         super().__init__(b, lanes, width, mask, processor)
         self._rows, self._tiles, self._register_bytes = rows, tiles, processor.vector_bits // 8
         self._count = b.constant(width) if count is None else b.op("minsi", count, width)
@@ -63,18 +59,18 @@ class TransposingWidener(Widener):
         if walk := self._rows.walks.get(op):
             place = [self._step_in_tile[walk.along], self.b.constant(0)]
             if isinstance(op, kd.LoadOp):
-                return [_load(self.b, self._tiles[op], place, self._width)]
-            return _store(self.b, self.vector(op.operands[0]), self._tiles[op], place, self._width)
+                return [load_vector(self.b, self._tiles[op], place, self._width)]
+            return store_vector(self.b, self.vector(op.operands[0]), self._tiles[op], place)
         if (run := self._rows.runs.get(op)) is None or not integer_of(self.mask):
             return super().copy(op)
         first, *_, last = run.places
         if isinstance(op, kd.LoadOp):
             if op is first:
-                self._loaded[run] = _load_rows(self.b, *self._start_of(run, op), run.length, self._width)
+                self._loaded[run] = load_rows(self.b, *self._start_of(run, op), run.length, self._width)
             return [self._loaded[run][run.places[op]]]
         if op is last:
             columns = [self.vector(each.operands[0]) for each in sorted(run.places, key=run.places.__getitem__)]
-            _store_rows(self.b, columns, *self._start_of(run, op))
+            store_rows(self.b, columns, *self._start_of(run, op))
         return ()
 
     def _start_of(self, run: Run, op: Moved) -> tuple[SSAValue, Values, DenseArrayBase]:
@@ -136,9 +132,11 @@ class TransposingWidener(Widener):
         def move_pieces(lane: SSAValue, step: SSAValue) -> Values:
             inside = [[b.add(step, column), lane] for column in range(piece)]
             if isinstance(op, kd.StoreOp):
-                return _store_rows(b, [_load(b, tile, at, width) for at in inside], array, place(lane, step), steps)
-            for column, at in zip(_load_rows(b, array, place(lane, step), steps, piece, width), inside, strict=True):
-                _store(b, column, tile, at, width)
+                return store_rows(
+                    b, [load_vector(b, tile, at, width) for at in inside], array, place(lane, step), steps
+                )
+            for column, at in zip(load_rows(b, array, place(lane, step), steps, piece, width), inside, strict=True):
+                store_vector(b, column, tile, at)
             return ()
 
         def move_element(lane: SSAValue, step: SSAValue) -> None:
@@ -158,27 +156,3 @@ class TransposingWidener(Widener):
         b.loop(0, whole_lanes, (), whole_rows, step=width, name="lane")
         b.each(b.select(b.op("eq", whole_steps, length), whole_lanes, 0), self._count, rest_of_row)
         return ()
-
-
-_ALONG = DenseArrayBase.from_list(i64, [0, 1])
-
-
-def _load(b: Builder, tile: SSAValue, place: Values, width: int) -> SSAValue:
-    operands, type = [tile, b.constant(True, with_lanes(i1, width)), *place], with_lanes(array_type(tile).scalar, width)
-    return b.create(simd.LoadOp, operands, [type], steps=_ALONG).result
-
-
-def _store(b: Builder, value: SSAValue, tile: SSAValue, place: Values, width: int) -> Values:
-    return b.create(simd.StoreOp, [value, tile, b.constant(True, with_lanes(i1, width)), *place], steps=_ALONG).results
-
-
-def _load_rows(b: Builder, array: SSAValue, indices: Values, steps: DenseArrayBase, length: int, width: int) -> Values:
-    types = [with_lanes(array_type(array).scalar, width)] * length
-    return b.create(simd.LoadRowsOp, [array, *indices], types, steps=steps).results
-
-
-def _store_rows(
-    b: Builder, columns: Sequence[SSAValue], array: SSAValue, indices: Values, steps: DenseArrayBase
-) -> Values:
-    sizes = segments(columns, [array], indices)
-    return b.create(simd.StoreRowsOp, [*columns, array, *indices], steps=steps, **sizes).results
