@@ -37,6 +37,7 @@ class Audit:
         """The types of the errors among which a parallel loop may choose."""
         self.stored = {}  # by address, how the element was computed
         self._loops = []  # for each running parallel loop: its iteration, and who used each address
+        self._made = []  # the new arrays, so that no other takes the address of one
         self._steps = 0
 
     def run(self, code, arguments):
@@ -85,6 +86,9 @@ class Audit:
             if not any(arguments) and len({math.copysign(1, each) for each in arguments}) > 1:
                 raise Unspecified("the sign of zero in a minimum or maximum")
         result = function(*arguments)
+        if isinstance(result, np.ndarray):
+            self._made.append(result)
+            return _Watched(self, result)
         if function is np.square and type(result) in _INEXACT:
             self.exactness.multiply(result, *arguments * 2)
         elif type(result) in _INEXACT and type(arguments[0]) is type(result) is function:

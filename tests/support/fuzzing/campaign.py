@@ -24,7 +24,7 @@ def distinct_cases(count, seed, longest=math.inf, style="loops", matching=""):
 class Tally:
     def __init__(self):
         self.programs = self.compared = self.returned = self.raised = self.inspected = self.vectorised = 0
-        self.skipped = Counter()
+        self.skipped, self.transformations = Counter(), Counter()
         self.failures = defaultdict(list)
 
     def add(self, case, report):
@@ -35,6 +35,7 @@ class Tally:
         self.inspected += report.vectorised is not None
         self.vectorised += bool(report.vectorised)
         self.skipped.update(report.skipped)
+        self.transformations.update(report.transformations)
         if report.failure:
             self.failures[report.failure.variant, report.failure.kind].append((case, report.failure))
 
@@ -44,6 +45,7 @@ class Tally:
             f"{self.returned} inputs ran to the end, {self.raised} raised, {self.skipped.total()} were skipped",
             *(f"  {count} for {reason}" for reason, count in self.skipped.most_common()),
             f"{self.vectorised} of {self.inspected} inspected programs have vector code",
+            *(f"  {count} programs: {text}" for text, count in self.transformations.most_common()),
             f"{sum(map(len, self.failures.values()))} failures",
             *(f"  {len(found)} on {variant}: {kind}" for (variant, kind), found in sorted(self.failures.items())),
         ]

@@ -11,6 +11,7 @@ from fuzzing.arrays.draft import ArrayDraft
 from fuzzing.arrays.statements import Statements as ArrayStatements
 from fuzzing.choices import Choices
 from fuzzing.draft import SIZES, Draft, Scope
+from fuzzing.families import Families
 from fuzzing.inputs import choose_inputs
 from fuzzing.nests import Nests
 from fuzzing.scalars import IMPORTS
@@ -24,6 +25,7 @@ class Case(NamedTuple):
     inputs: list[dict]  # each for `memory.make_arguments`
     strict: bool
     whole_arrays: bool = False
+    processor: dict | None = None  # for `processors.planning_for`
 
 
 def cases(style):
@@ -58,7 +60,11 @@ def _write_arrays(choices):
     return _case_of(draft := ArrayDraft(choices), ArrayStatements(draft).body())
 
 
-STYLES = {"loops": _write_loops, "arrays": _write_arrays}
+def _write_nests(choices):
+    return _case_of(draft := Families(choices), draft.body())
+
+
+STYLES = {"loops": _write_loops, "arrays": _write_arrays, "nests": _write_nests}
 
 
 def _case_of(draft, body):
@@ -75,7 +81,8 @@ def _case_of(draft, body):
         else:
             parameters.append(size)
     text = "\n".join([*draft.helpers, f"def kernel({', '.join(parameters)}):", *indented(body)])
-    return Case(module_text(ast.parse(text).body), choose_inputs(draft, parameters), draft.rounds, draft.whole_arrays)
+    source, inputs = module_text(ast.parse(text).body), choose_inputs(draft, parameters)
+    return Case(source, inputs, draft.rounds, draft.whole_arrays, draft.processor)
 
 
 def module_text(functions):

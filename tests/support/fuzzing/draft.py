@@ -90,6 +90,8 @@ class Scope:
 
 class Draft:
     whole_arrays = False
+    processor = None  # the architecture and the caches to plan for, if not this machine's
+    size_ranges = None  # the least and the greatest usual value of each size, if the kernel needs certain ones
 
     def __init__(self, choices):
         self.choices = choices

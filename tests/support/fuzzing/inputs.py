@@ -32,8 +32,11 @@ def choose_inputs(draft, parameters):
         if draft.whole_arrays:
             sizes, values = draft.sizes(number), "whole or NaN" if number == 2 and choose.chance(40) else "whole"
         else:
-            large = number == 1 and choose.chance(8)
-            sizes = _sizes(draft, _POOL_ITERATIONS if large else _USUAL_ITERATIONS, allow_tiny=number > 0)
+            if draft.size_ranges:
+                sizes = _sizes_within(draft, allow_tiny=number == _INPUTS - 1)
+            else:
+                large = number == 1 and choose.chance(8)
+                sizes = _sizes(draft, _POOL_ITERATIONS if large else _USUAL_ITERATIONS, allow_tiny=number > 0)
             values = "extreme" if number > 2 and choose.chance(50) else "random" if draft.rounds else "small"
         shapes = {array: [eval(extent, {}, sizes) for extent in array.extents] for array in draft.arrays}
         differs = number == _INPUTS - 1 and draft.arrays and choose.chance(40 if draft.whole_arrays else 15)
@@ -121,6 +124,13 @@ def _sizes(draft, iterations, allow_tiny):
     if iterations > _USUAL_ITERATIONS:  # a size that no loop has may still shape an array
         sizes = {name: value if any(name in nest for nest in draft.nests) else 7 for name, value in sizes.items()}
     return sizes
+
+
+def _sizes_within(draft, allow_tiny):
+    choose, ranges = draft.choices, dict.fromkeys(SIZES, (0, 0)) | draft.size_ranges
+    return {
+        name: choose.below(4) if allow_tiny and choose.chance(25) else choose.between(*ranges[name]) for name in SIZES
+    }
 
 
 def _scalar(choose, type_, values):

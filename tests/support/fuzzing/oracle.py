@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from processors import planning_for
 
 import kdsl
 from fuzzing.arrays import audit as array_audit
@@ -20,6 +21,7 @@ from fuzzing.audit import Audit, Unspecified, instrument
 from fuzzing.heap import HEAP
 from fuzzing.memory import CANARY, array_in, make_arguments
 from fuzzing.scalars import kind_of
+from kdsl.rewrites.watching import Topic, watched_by
 
 VARIANTS = {
     "cpu": {"target": "cpu"},
@@ -46,6 +48,15 @@ class Report:
     raised: int = 0
     skipped: list[str] = field(default_factory=list)  # why each of the others was not
     vectorised: bool | None = None  # if that was asked
+    transformations: set[str] = field(default_factory=set)  # as the passes' remarks begin
+
+    def remark(self, op, topic, text, mentioned):
+        if topic in (Topic.LANES, Topic.DESPITE, Topic.OTHER):
+            serial = "serial loop " * (topic is Topic.LANES and op.name == "scf.for")
+            self.transformations.add(serial + text[:60])
+
+    def step(self, name, subject):
+        return contextlib.nullcontext()
 
 
 class Outcome(NamedTuple):
@@ -57,8 +68,8 @@ class Outcome(NamedTuple):
 
 def check(case, variants, *, inspect=False, announce=lambda failure: None):
     """`announce` hears before each compiled run what failure it would be if that run never came back."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        report, function = Report(), load(case.source)
+    report, function = Report(), load(case.source)
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), _planning(case, report):
         audits, strict = _audit(case, report)
         wanted = {number: _run(function, case.inputs[number]) for number in audits}
         report.raised = sum(outcome.error is not None for outcome in wanted.values())
@@ -78,6 +89,15 @@ def check(case, variants, *, inspect=False, announce=lambda failure: None):
             kernel = kdsl.kernel(function, **options_of("cpu", strict))
             report.vectorised = "vector<" in kernel.lower(*wanted[min(wanted)].arguments).ir("scheduled")
         return report
+
+
+@contextlib.contextmanager
+def _planning(case, report):
+    if not case.processor:
+        yield
+        return
+    with planning_for(**case.processor), watched_by(report):
+        yield
 
 
 def options_of(variant, strict):

@@ -3,6 +3,8 @@
 import inspect
 import textwrap
 
+import processors
+
 from fuzzing import memory
 from fuzzing.oracle import VARIANTS, options_of
 
@@ -24,4 +26,6 @@ def script_of(case, failure):
     options = options_of(failure.variant if failure.variant in VARIANTS else "cpu", failure.strict)
     arguments = "".join(f"    {name!r}: {each!r},\n" for name, each in case.inputs[failure.input].items())
     settings = f"OPTIONS = {options!r}\nARGUMENTS = {{\n{arguments}}}\n"
+    if case.processor:
+        settings += f"\n{inspect.getsource(processors)}\n\nplanning_for(**{case.processor!r}).start()\n"
     return "\n\n".join([summary, case.source, settings, inspect.getsource(memory), _MAIN])
