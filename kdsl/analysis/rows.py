@@ -8,7 +8,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.analysis.lanes import Lanes, element_step, inner_axis
-from kdsl.analysis.memory import Aliasing, accesses_in, written_in
+from kdsl.analysis.memory import Aliasing, accesses_in, is_opaque, written_in
 from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import definition, integer_of
@@ -100,6 +100,9 @@ class Rows:
         while op is not None and op is not members[-1]:
             if isinstance(op, kd.LoadOp | kd.StoreOp) and op in run.places:
                 moving = moving - {op} if is_load else moving | {op}
+            # A call may touch the row, and a check of shapes may be what keeps its later elements in range.
+            if any(is_opaque(each) or (is_load and isinstance(each, kd.CheckOp)) for each in op.walk()):
+                return False
             for other in [] if op in run.places else accesses_in(op):
                 if not (is_load and isinstance(other, kd.LoadOp)) and any(self._meet(other, each) for each in moving):
                     return False

@@ -9,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 from kdsl.analysis.costs import Costs, expected_trips, inner_loops, is_contiguous
 from kdsl.analysis.dependences import Dependences
 from kdsl.analysis.lanes import Lanes, is_in_lanes
-from kdsl.analysis.memory import Aliasing, accesses_in, written_in
+from kdsl.analysis.memory import Aliasing, accesses_in, is_opaque, written_in
 from kdsl.analysis.promises import updated_together
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.rows import Rows
@@ -106,6 +106,9 @@ class _Scheduler:
         if any(isinstance(op, AnyLoop | Failing | kd.UpdateOp | kd.Atomic) for op in ops) or len(ops) > _MOST_IN_ORDER:
             return False
         if loop.iter_args or kd.SERIAL in loop.attributes or kd.SCHEDULED in loop.attributes:
+            return False
+        # Dependences show neither what a call touches, nor that a rare branch runs after its other arm.
+        if any(is_opaque(op) or (kd.RARELY in op.attributes and written_in(op)) for op in ops):
             return False
         lanes, written = Lanes(loop), written_in(loop)
         if not lanes.possible or not written:

@@ -189,10 +189,12 @@ class Widener(Copier):
     def _divergent_if(self, op: scf.IfOp) -> Values:
         b, condition, blocks = self.b, self.vector(op.cond), blocks_of(op)
         taken = b.op("andi", self.mask, condition)
+        is_rare = kd.RARELY in op.attributes
+        first = () if is_rare else self._arm(op, blocks[0], taken)  # in order, as a serial loop's dependences need
         otherwise = self._arm(op, blocks[1], b.op("andi", self.mask, b.not_(condition))) if blocks[1:] else ()
-        if kd.RARELY in op.attributes:
+        if is_rare:
             return self._seldom(op, taken, otherwise)
-        return [b.select(condition, *pair) for pair in zip(self._arm(op, blocks[0], taken), otherwise, strict=True)]
+        return [b.select(condition, *pair) for pair in zip(first, otherwise, strict=True)]
 
     def _arm(self, op: scf.IfOp, block: Block, mask: SSAValue) -> Values:
         ops = body_ops(block)

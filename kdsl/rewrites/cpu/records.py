@@ -39,6 +39,8 @@ def skip_idle_iterations(loop: scf.ForOp, processor: Processor) -> None:
         return
     if not all(op in loads or (is_arithmetic(op) and opcode_of(op) not in LIBRARY_OPCODES) for op in ops):
         return
+    if any(Sources()(*op.operands) & set(carried(loop)) for op in varying):
+        return  # after a change, the loop would have read other elements, and these need not exist
     width = _REGISTERS * processor.vector_bits // max(16, *(bit_width(op.result.type) for op in varying))
     remark(loop, "vectorised: {} iterations at a time are skipped if none changes anything", width, topic=Topic.LANES)
     b = Builder.before(loop)

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.costs import inner_loops
-from kdsl.analysis.memory import Aliasing, accesses_in, read_in
+from kdsl.analysis.memory import Aliasing, accesses_in, can_run_twice, read_in
 from kdsl.analysis.rows import offsets_from
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
@@ -30,7 +30,9 @@ class Streams:
 
 def plan_streams(nest: Loop, loop: Loop, work: SSAValue, aliasing: Aliasing, processor: Processor) -> Streams | None:
     """For a `loop` in `nest` that becomes lanes. It only fills rows, so that an iteration may also run twice."""
-    if not processor.has_streaming_stores or loop.iter_args or inner_loops(loop) or kd.LANES in loop.attributes:
+    if not processor.has_streaming_stores or inner_loops(loop) or kd.LANES in loop.attributes:
+        return None
+    if not can_run_twice(loop, aliasing):
         return None
     writes = [op for op in accesses_in(loop) if isinstance(op, kd.Write)]
     inside, in_nest, reads = defined_in(loop), defined_in(nest), read_in(nest)

@@ -22,7 +22,7 @@ def make_arguments(described):
         sharing = [view for view in views if view["buffer"] == name]
         size = max(view["start"] + sum(_reach(view)) for view in sharing)
         alignment = max(np.dtype(view["dtype"]).itemsize for view in sharing)
-        buffers[name] = _guarded(size + -size % alignment, sharing[0]["at_end"])
+        buffers[name] = guarded(size + -size % alignment, sharing[0]["at_end"])
     arguments = []
     for each in described.values():
         if isinstance(each, dict):
@@ -48,7 +48,7 @@ def _reach(view):
     return -sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + np.dtype(view["dtype"]).itemsize
 
 
-def _guarded(size, at_end):
+def guarded(size, at_end):
     """Bytes that touch an unreadable page, after their end or before their start."""
     page = mmap.PAGESIZE
     inner = size + -size % page
