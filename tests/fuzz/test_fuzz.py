@@ -2,12 +2,11 @@
 
 import pytest
 from fuzzing.campaign import Tally, distinct_cases
-from fuzzing.cases import STYLES
 from fuzzing.oracle import WITHOUT_GPU, check
 from fuzzing.reproduction import script_of
 from fuzzing.worker import Worker
 
-_COMPILED, _COMPILED_ARRAYS = 18, 5
+_COMPILED, _COMPILED_ARRAYS, _COMPILED_NESTS = 18, 5, 8
 
 
 @pytest.fixture
@@ -38,7 +37,16 @@ def test_random_array_programs_mean_what_numpy_means(worker):
     assert tally.compared >= 0.8 * _COMPILED_ARRAYS
 
 
-@pytest.mark.parametrize("style", STYLES)
+def test_random_nests_mean_the_same_once_transformed(worker):
+    tally = Tally()
+    for case in distinct_cases(_COMPILED_NESTS, seed=0, style="nests"):
+        tally.add(case, worker.check(case, ["cpu"]))
+    require_no_failures(tally)
+    assert tally.compared >= 0.7 * _COMPILED_NESTS
+    assert len(tally.transformations) >= 4
+
+
+@pytest.mark.parametrize("style", ["loops", "arrays"])
 def test_most_inputs_are_compared_and_run_to_the_end(style):
     tally = Tally()
     for case in distinct_cases(60, seed=1, style=style):

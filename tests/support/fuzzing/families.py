@@ -25,7 +25,7 @@ class Families(Draft):
     def body(self):
         families = (self._short_rows, self._walk, self._transpose, self._scratch, self._stencil, self._pivot)
         others = (self._record, self._window, self._shift, self._division, self._contraction, self._fill)
-        return self.choices.pick((*families, *others, self._stencil, self._contraction, self._shift))()
+        return self.choices.pick((*families, *others, self._totals, self._filter, self._stencil, self._contraction))()
 
     def _input(self, *extents):
         return self.new_array(extents).name
@@ -121,6 +121,7 @@ class Families(Draft):
         choose, is_line = self.choices, self.choices.chance(25)
         self.size_ranges = {"n": (4500, 6000), "p": (2, 3)} if is_line else {"n": (200, 450), "m": (3, 4), "p": (2, 5)}
         extents = ["n"] if is_line else ["n", "m + 17"]
+        self.dtypes = self.dtypes[:1]  # as the arrays are swapped
         first, second = self._output(*extents), self._output(*extents)
         lines, reach = [], choose.pick((1, 1, 2, 3))
         for target, source in (("v", "u"), self._bent(("u", "v"), ("v", "u"), ("u", "u")))[: choose.between(1, 2)]:
@@ -221,6 +222,29 @@ class Families(Draft):
         for name in reversed(order):
             lines = self._loop(name, bounds[name], lines, 40 * (name != "k"))
         return lines
+
+    def _totals(self):
+        self.size_ranges, choose = {"n": (5, 90), "m": (10, 70)}, self.choices
+        x, w, out = self.new_array(choose.shuffled("nm")), self._input("m", "2"), self._output("n")
+        read = f"{x.name}[{', '.join({'n': 'i', 'm': 'k'}[extent] for extent in x.extents)}]"
+        weight = self._bent(f"{w}[k, 0]", f"{w}[k - 1, 1]", f"{out}[k % n]", "k % 3", percent=30)
+        term, start = self._bent(f"{read} * {weight}", read, f"abs({read} - {weight})", percent=40), f"{out}[i]"
+        if not self._is_float and choose.chance(50):
+            term, start = f"int({term}) % {choose.pick((2, 256, 65536))}", "i"
+        step = self._bent(f"s += {term}", f"s -= {term}", f"s = max(s, {term})", f"s = {term} - s", percent=30)
+        depth = self._loop("k", self._bent("m", "2, m - 1", "min(i, m)"), self._guarded(read, [step]), 0)
+        return self._loop("i", self._bent("n", "1, n"), [f"s = {start}", *depth, f"{out}[i] = s % 100"])
+
+    def _filter(self):
+        self.size_ranges = {"n": (2, 7), "m": (10, 50), "p": (1, 4)}
+        x, w, out = self._input("n + p", "m + p"), self._input("p", "p"), self._output("n", "m")
+        row = self._bent("i + u", "i + p - u", "i - u", "u", "i + v", percent=40)
+        term = f"{self._bent(x, out, percent=5)}[{row}, {self._bent('j + v', 'j + p - v', 'j')}] * {w}[u, v]"
+        step = self._bent(f"s += {term}", f"s = {self._mix('s', term)}", f"s = {term} - s", percent=30)
+        lines = self._guarded(f"{w}[u, v]", [step])
+        for name in self._bent("vu", "uv"):
+            lines = self._loop(name, self._bent("p", "1, p"), lines, 0)
+        return self._loop("i", "n", self._loop("j", "m", [f"s = {x}[i, j]", *lines, f"{out}[i, j] = s"]))
 
     def _fill(self):
         self.size_ranges = {"n": (2, 5), "m": (130, 700)}
