@@ -23,7 +23,7 @@ DEVICE_MODULE = "device"
 def outline_launches(module: ModuleOp) -> None:
     device_functions: list[Operation] = []
     for host in functions_of(module):
-        launches = [op for op in host.walk() if isinstance(op, launch.TasksOp | launch.GridOp)]
+        launches = [op for op in host.walk(region_first=True) if isinstance(op, launch.TasksOp | launch.GridOp)]
         aliasing = Aliasing(host)
         for number, op in enumerate(launches):
             if isinstance(op, launch.TasksOp):

@@ -121,7 +121,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
     if isinstance(processor, Processor):
         hoist_from_outer_loops(version)  # so that all steps have the same arrays
         tile_time_steps(version, prover, processor)
-        tile_contractions(version, processor)
+        tile_contractions(version, prover, processor)
         schedule_for_cpu(version, prover, processor)
     else:
         stage_products(version, prover, processor)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import scf
 from xdsl.ir import Attribute, SSAValue
 
-from kdsl.analysis.costs import inner_loops
+from kdsl.analysis.costs import inner_loops, usual_ops
 from kdsl.analysis.memory import foreign_calls_in
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.reductions import Reduction
@@ -37,16 +37,13 @@ def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: 
     inside = defined_in(loop)
 
     def work(current: AnyLoop) -> SSAValue | None:
-        if isinstance(current, scf.WhileOp):
+        if isinstance(current, scf.WhileOp) or (trips := most_trips(b, current, inside, prover)) is None:
             return None
-        if inside.isdisjoint((current.lb, current.ub)):
-            trips = b.trip_count(current.lb, current.ub)
-        else:
-            length = prover.form(current.ub, modular=True) - prover.form(current.lb, modular=True)
-            if (most := prover.bound(length, lambda atom: atom not in inside, lower=False)) is None:
-                return None
-            trips = evaluate(b, most, {})
         each = b.constant(max(1, round(cycles[current] * _SCALE)))
+        for tasks in (op for op in usual_ops(current.body.block) if isinstance(op, launch.TasksOp)):
+            if tasks.work in inside:
+                return None
+            each = b.add(each, b.mul(tasks.work, _SCALE))
         for inner in inner_loops(current):
             if (part := work(inner)) is None:
                 return None
@@ -55,6 +52,15 @@ def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: 
 
     total = work(loop)
     return b.constant(UNKNOWN_WORK) if total is None else b.op("divui", total, _SCALE)
+
+
+def most_trips(b: Builder, loop: Loop, inside: set[SSAValue], prover: Prover) -> SSAValue | None:
+    """A bound on its iterations that needs none of the values `inside`."""
+    if inside.isdisjoint((loop.lb, loop.ub)):
+        return b.trip_count(loop.lb, loop.ub)
+    length = prover.form(loop.ub, modular=True) - prover.form(loop.lb, modular=True)
+    most = prover.bound(length, lambda atom: atom not in inside, lower=False)
+    return None if most is None else evaluate(b, most, {})
 
 
 def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[SSAValue]) -> None:

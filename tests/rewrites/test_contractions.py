@@ -198,6 +198,17 @@ def test_batches_and_tiles_of_rows_share_a_packed_operand():
         assert_agrees(kernel, (whole(batch, m, k), whole(k, n), whole(batch, k, n)))
 
 
+def test_products_in_a_lone_tile_of_rows_get_the_threads():
+    def layers(x, first, second):
+        return np.maximum(x @ first, 0) @ second
+
+    text = fast_ir(layers, MATRIX, MATRIX, MATRIX, **AVX2)
+    assert re.search(r"^ {10,}launch\.tasks", text, re.MULTILINE) and not re.search(r"work %c-1", text)
+    kernel = compiled(layers)
+    for rows in 5, 61:
+        assert_agrees(kernel, (whole(rows, 150), whole(150, 333), whole(333, 70)))
+
+
 def test_halves_are_converted_while_they_are_packed():
     kernel = compiled(lambda a, b: a @ b)
     assert_agrees(kernel, operands(SIZES[-2], np.float16)[:2])

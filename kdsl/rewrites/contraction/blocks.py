@@ -7,6 +7,7 @@ for batch, block of rows, block of columns:
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
@@ -17,12 +18,18 @@ from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, is_threaded, part_of, trips
+from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, part_of, trips
 from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
-from kdsl.rewrites.contraction.sizes import Blocks, Tile
+from kdsl.rewrites.contraction.sizes import Tile
 from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
 
 _MOST_PACKED = 2  # loads of the left operand
+
+
+@dataclass(frozen=True)
+class Work:
+    cycles: SSAValue
+    has_threads: SSAValue  # unless a loop around the nest takes them
 
 
 def share(b: Builder, count: SSAValue, cycles: SSAValue | None, run: Callable[[Operand, SSAValue], object]) -> None:
@@ -72,23 +79,19 @@ def reads_in_place(b: Builder, nest: Nest, tile: Tile, processor: Processor, has
 class BlockBuilder:
     """For a nest with at least one row and column. `shared` is the whole right operand, if that is packed already."""
 
-    def __init__(
-        self, b: Builder, nest: Nest, tile: Tile, processor: Processor, in_place: SSAValue, shared: Values
-    ) -> None:
+    def __init__(self, b: Builder, nest: Nest, tile: Tile, in_place: SSAValue, shared: Values) -> None:
         self._b, self._nest, self._tile, self._in_place, self._shared = b, nest, tile, in_place, shared
-        self._packs_left, self._is_threaded = packs_left(nest), is_threaded(nest.found.loops[0])
-        streams = b.all([in_place, b.not_(sizes.is_small(b, nest, processor))])
-        cores = processor.cores if self._is_threaded else 1
-        self._blocks: Blocks = sizes.choose_blocks(
-            b, nest, tile, processor, streams=streams, packs_left=self._packs_left, cores=cores
-        )
+        self._packs_left = packs_left(nest)
 
-    def build(self) -> Values:
-        b, blocks = self._b, self._blocks
-        count = b.product(
-            [blocks.panel_count, blocks.strip_count, *(trips(b, loop) for loop in self._nest.found.batch)]
+    def build(self, processor: Processor, work: Work | None) -> Values:
+        b, nest = self._b, self._nest
+        streams = b.all([self._in_place, b.not_(sizes.is_small(b, nest, processor))])
+        shared = b.select(work.has_threads, work.cycles, 0) if work else None
+        self._blocks = blocks = sizes.choose_blocks(
+            b, nest, self._tile, processor, streams=streams, packs_left=self._packs_left, shared=shared
         )
-        share(b, count, blocks.cycles if self._is_threaded else None, self._task)
+        count = b.product([blocks.panel_count, blocks.strip_count, *(trips(b, loop) for loop in nest.found.batch)])
+        share(b, count, work.cycles if work else None, self._task)
         return ()
 
     def _task(self, first: Operand, last: SSAValue) -> None:

@@ -70,7 +70,6 @@ class Blocks:
     panel_count: SSAValue  # of blocks
     strips: SSAValue
     strip_count: SSAValue
-    cycles: SSAValue  # of all
 
 
 def is_small(b: Builder, nest: Nest, processor: Processor) -> SSAValue:
@@ -86,10 +85,26 @@ def bounded_product(b: Builder, factors: Values) -> SSAValue:
     return product
 
 
+def estimate_cycles(b: Builder, nest: Nest, tile: Tile, rows: SSAValue) -> SSAValue:
+    step = bounded_product(b, [*(trips(b, loop) for loop in nest.depths), b.constant(tile.cycles)])
+    tiles = [b.ceil_div(rows, tile.rows), b.ceil_div(trips(b, nest.columns), tile.columns)]
+    return bounded_product(b, [*(trips(b, loop) for loop in nest.found.batch), *tiles, b.add(step, _TILE_CYCLES)])
+
+
 def choose_blocks(
-    b: Builder, nest: Nest, tile: Tile, processor: Processor, *, streams: SSAValue, packs_left: bool, cores: int
+    b: Builder,
+    nest: Nest,
+    tile: Tile,
+    processor: Processor,
+    *,
+    streams: SSAValue,
+    packs_left: bool,
+    shared: SSAValue | None,
 ) -> Blocks:
-    """For extents of at least 1, but for the depth. If it `streams`, a large right operand is read where it is."""
+    """For extents of at least 1, but for the depth. If it `streams`, a large right operand is read where it is.
+
+    `shared` are the cycles that threads may share.
+    """
     found, inner = nest.found, b.op("maxsi", nest.inner_steps(b), 1)
     strips, panels = b.ceil_div(trips(b, nest.rows), tile.rows), b.ceil_div(trips(b, nest.columns), tile.columns)
     panel_bytes, length = tile.columns * bytes_of(found.right.values), trips(b, found.depth)
@@ -108,12 +123,10 @@ def choose_blocks(
     tiles = int(SUMS_SHARE * processor.second_cache / (tile.rows * tile.columns * bytes_of(found.depth.results)))
     strip_count = b.ceil_div(strips, b.op("maxsi", b.op("divui", tiles, b.ceil_div(panels, panel_count)), 1))
 
-    batch = bounded_product(b, [trips(b, loop) for loop in found.batch])
-    each = b.add(bounded_product(b, [length, inner, b.constant(tile.cycles)]), _TILE_CYCLES)
-    cycles = bounded_product(b, [batch, strips, panels, each])
-    if cores > 1:
+    if shared is not None:
+        batch = bounded_product(b, [trips(b, loop) for loop in found.batch])
         count = bounded_product(b, [batch, strip_count, panel_count])
-        threads = b.clamp(b.op("divui", cycles, THREAD_CYCLES), 1, cores)
+        threads = b.clamp(b.op("divui", shared, THREAD_CYCLES), 1, processor.cores)
         even = b.ceil_div(b.mul(b.ceil_div(count, threads), threads), batch)
         wanted = b.select(b.op("slt", count, b.mul(threads, ENOUGH_BLOCKS)), even, 1)
         more_strips = b.op("maxsi", b.ceil_div(wanted, panel_count), strip_count)
@@ -124,11 +137,5 @@ def choose_blocks(
         panel_count = b.select(by_rows, panel_count, more_panels)
     own_strips, own_panels = b.ceil_div(strips, strip_count), b.ceil_div(panels, panel_count)
     return Blocks(
-        depth,
-        depth_count,
-        own_panels,
-        b.ceil_div(panels, own_panels),
-        own_strips,
-        b.ceil_div(strips, own_strips),
-        cycles,
+        depth, depth_count, own_panels, b.ceil_div(panels, own_panels), own_strips, b.ceil_div(strips, own_strips)
     )

@@ -1,11 +1,13 @@
 """Replaces each contraction of a function with blocks and tiles."""
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.contractions import Contraction
 from kdsl.analysis.costs import LIBRARY_OPCODES
 from kdsl.analysis.memory import Aliasing, written_in
+from kdsl.analysis.prover import Prover
 from kdsl.analysis.slices import inputs_of, loads_in
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
@@ -13,7 +15,7 @@ from kdsl.dialects.opcodes import opcode_of
 from kdsl.dialects.structure import Failing, Loop, counter, defined_in, enclosing, erase, inner_ops, loops_in
 from kdsl.native.processor import Processor
 from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.blocks import BlockBuilder, packs_left, reads_in_place, share
+from kdsl.rewrites.contraction.blocks import BlockBuilder, Work, packs_left, reads_in_place, share
 from kdsl.rewrites.contraction.nests import Nest, contraction_around, is_expression, is_free, is_threaded, trips
 from kdsl.rewrites.contraction.orders import sink_depths
 from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
@@ -21,13 +23,14 @@ from kdsl.rewrites.contraction.sizes import Tile
 from kdsl.rewrites.contraction.vectors import follow_memory
 from kdsl.rewrites.floats import inline_math
 from kdsl.rewrites.nests.tiles import IN_TILE
+from kdsl.rewrites.tasks import most_trips
 from kdsl.rewrites.watching import Topic, remark, step
 
 _FEW_TILES = 2  # of rows, which like `sizes.FEW_ROWS` do not pay for packing
 
 
 @step
-def tile_contractions(function: func.FuncOp, processor: Processor) -> None:
+def tile_contractions(function: func.FuncOp, prover: Prover, processor: Processor) -> None:
     """for i: for j: {reduce k: f(a[i, k], b[k, j]); finish}  ->  blocks that fit the caches, and tiles in registers"""
     aliasing = Aliasing(function)
     sink_depths(function, aliasing)
@@ -38,7 +41,7 @@ def tile_contractions(function: func.FuncOp, processor: Processor) -> None:
             inline_math(found.loops[0])
             found = contraction_around(loop, aliasing)
         if found and (tile := Tile.of(found, processor)):
-            _replace(found, tile, processor, aliasing)
+            _replace(found, tile, processor, aliasing, prover)
         else:
             follow_memory(loop, aliasing, processor)
 
@@ -49,7 +52,7 @@ def _may_hold_depth(loop: Loop) -> bool:
     return any(isinstance(op, Loop) and op.iter_args for op in loop.body.block.ops)
 
 
-def _replace(found: Contraction, tile: Tile, processor: Processor, aliasing: Aliasing) -> None:
+def _replace(found: Contraction, tile: Tile, processor: Processor, aliasing: Aliasing, prover: Prover) -> None:
     nest, first = Nest(found, found.loops[0]), found.loops[0]
     _explain(nest, tile)
     sharers = _sharers(found, aliasing)
@@ -59,8 +62,26 @@ def _replace(found: Contraction, tile: Tile, processor: Processor, aliasing: Ali
     has_few_rows = b.op("sle", trips(b, nest.rows), sizes.FEW_ROWS)
     in_place, shared = once or (reads_in_place(b, nest, tile, processor, has_few_rows), ())
     runs = b.all([b.op("slt", loop.lb, loop.ub) for loop in found.loops])
-    b.if_(runs, lambda: BlockBuilder(b, nest, tile, processor, in_place, shared).build())
+    work = _work(b, nest, tile, prover)
+    b.if_(runs, lambda: BlockBuilder(b, nest, tile, in_place, shared).build(processor, work))
     erase(first)
+
+
+def _work(b: Builder, nest: Nest, tile: Tile, prover: Prover) -> Work | None:
+    """None where it makes no tasks. In a tile of rows it does, which get the threads if there is no other tile."""
+    first = nest.found.loops[0]
+    if is_threaded(first):
+        return Work(sizes.estimate_cycles(b, nest, tile, trips(b, nest.rows)), b.constant(True, i1))
+    tiles = first.parent_op()
+    if IN_TILE not in nest.rows.attributes or not isinstance(tiles, kd.ParallelOp) or not is_threaded(tiles):
+        return None
+    b, inside = Builder.before(tiles), defined_in(tiles)  # where the loop over tiles finds it for its own estimate
+    others = (*nest.found.batch, nest.columns, *nest.depths)
+    if any(bound in inside for loop in others for bound in (loop.lb, loop.ub)):
+        return None
+    if (rows := most_trips(b, nest.rows, inside, prover)) is None:
+        return None
+    return Work(sizes.estimate_cycles(b, nest, tile, b.op("maxsi", rows, 0)), b.op("eq", trips(b, tiles), 1))
 
 
 def _explain(nest: Nest, tile: Tile) -> None:
