@@ -40,6 +40,13 @@ def _is_within(loop: scf.ForOp, length: int) -> bool:
     return lower is not None and upper is not None and upper - lower <= length * (integer_of(loop.step) or 1)
 
 
+def add_with_loss(b: Builder, total: SSAValue, part: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Their sum, and what that lost of `part` to rounding."""
+    new = b.op("addf", total, part)
+    lost = b.op("subf", part, b.op("subf", new, total))
+    return new, b.select(b.op("f.olt", b.op("absf", lost), math.inf), lost, b.constant(-0.0, lost.type))
+
+
 def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int], length: int) -> Values:
     step, count = integer_of(loop.step) or 1, len(loop.iter_args)
 
@@ -56,10 +63,8 @@ def _in_runs(b: Builder, loop: scf.ForOp, sums: list[int], length: int) -> Value
     def flush(values: Values) -> Values:
         carried, totals = list(values[1 : 1 + count]), []
         for at, total in zip(sums, values[1 + count :], strict=True):
-            totals.append(new := b.op("addf", total, carried[at]))
-            lost = b.op("subf", carried[at], b.op("subf", new, total))
-            finite = b.op("f.olt", b.op("absf", lost), math.inf)
-            carried[at] = b.select(finite, lost, b.constant(-0.0, lost.type))
+            new, carried[at] = add_with_loss(b, total, carried[at])
+            totals.append(new)
         return [values[0], *carried, *totals]
 
     initial = [b.constant(-0.0, value.type) if at in sums else value for at, value in enumerate(loop.iter_args)]

@@ -252,6 +252,18 @@ def test_the_bits_are_the_same_for_any_number_of_threads():
     assert_identical(results[0], results[2])
 
 
+def test_a_tiled_sum_is_about_as_accurate_as_numpys():
+    def function(a, b):
+        return (a[:, None, :] * b[None, :, :]).sum(axis=2)
+
+    kernel, a, b = compiled(function), np.full((7, 1 << 17), 0.1, f32), np.ones((19, 1 << 17), f32)
+    assert is_tiled(function, a, b)
+    assert np.allclose(kernel(a, b), float(a[0, 0]) * a.shape[1], rtol=1e-6, atol=0)
+    a, b = whole(23, 70, dtype=f32, low=1), whole(37, 70, dtype=f32, low=1)
+    a[3, 5] = np.inf
+    assert_agrees(kernel, (a, b))
+
+
 def test_a_long_sum_does_not_stall():
     a = np.full((5, 1 << 18), 0.1, f32)
     assert np.allclose(compiled(lambda a: a @ a.T)(a), f32(0.1) ** 2 * (1 << 18), rtol=3e-4)

@@ -103,9 +103,10 @@ class BlockBuilder:
         left = shapes_for(b, found.left, sizes.PACKED_STRIPS, steps, tile.rows) if self._packs_left else []
         panels = b.select(self._in_place, 0, blocks.panels)
         right = [] if self._shared else shapes_for(b, found.right, panels, steps, tile.columns)
-        arrays = allocate(b, [*sums, *left, *right])
-        self._sums, self._left = arrays[: len(sums)], arrays[len(sums) : len(sums) + len(left)]
-        self._right = self._shared or arrays[len(sums) + len(left) :]
+        groups = sums, sums * self._nest.compensates, left, right
+        arrays = iter(allocate(b, [shape for group in groups for shape in group]))
+        self._sums, self._losses, self._left, packed = ([next(arrays) for _ in group] for group in groups)
+        self._right = self._shared or packed
         b.each(first, last, self._unit)
 
     def _unit(self, unit: SSAValue) -> None:
@@ -172,8 +173,8 @@ class BlockBuilder:
             slot = b.select(b.op("eq", blocks.depth_count, 1), 0, b.add(b.mul(index, blocks.panels), number))
             upcoming = b.add(strip.first, b.add(b.op("minsi", number, tile.rows - 1), tile.rows))
             panel = Panel(first, count, shift, self._views, start)
-            TileBuilder(
-                b, nest, tile, self._counters, self._block, *self._ends, self._sums, slot, strip, panel, upcoming
-            ).run()
+            sums = self._sums, slot, self._losses
+            place = self._counters, self._block, *self._ends, *sums
+            TileBuilder(b, nest, tile, *place, strip, panel, upcoming).run()
 
         b.each(0, b.ceil_div(self._columns[1], tile.columns), run)

@@ -90,6 +90,9 @@ class Nest:
     def __init__(self, found: Contraction, place: Loop) -> None:
         self.found, self.inside = found, defined_in(place)
         self.rows, self.columns, self.depths = found.left.loop, found.right.loop, found.depths
+        self.restarts = bool(found.reductions) and all(each.combiner == "addf" for each in found.reductions)
+        """Whether its sums start again in each block of the depth, so that long ones lose less to rounding."""
+        self.compensates = self.restarts and found.is_accurate
         self._lanes: dict[Loop, Lanes] = {}
 
     def lanes(self, loop: Loop) -> Lanes:

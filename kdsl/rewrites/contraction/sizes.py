@@ -28,6 +28,7 @@ SWEPT_COLUMNS = 2048  # of a block, where the columns of one matrix are reduced
 SWEPT_ELEMENTS = 1 << 15  # from which such a matrix is read a few rows at a time
 MOST_PANELS = 128  # in a block
 LONGEST_DEPTH = 8  # times the usual depth of a block, for few panels
+ACCURATE_DEPTH = 64  # of a block of `np.sum`, whose terms are added in a row
 PREFETCHED_STEPS = 6  # how far ahead a panel is asked for
 THREAD_CYCLES = 6_000  # the least work for which a thread gets a block
 ENOUGH_BLOCKS = 8  # for each thread, from which their number need not be a multiple of the threads
@@ -112,7 +113,8 @@ def choose_blocks(
     usual = max(int(FIRST_CACHE_SHARE * processor.first_cache / step_bytes), _DEPTH_MULTIPLE)
     panel_steps = int(SECOND_CACHE_SHARE * processor.second_cache / panel_bytes)
 
-    longest = usual if packs_left or found.is_accurate else LONGEST_DEPTH * usual
+    usual = min(usual, ACCURATE_DEPTH) if nest.compensates else usual
+    longest = usual if packs_left or nest.compensates else LONGEST_DEPTH * usual
     most = b.clamp(b.op("divui", panel_steps, panels), usual, longest)
     most = b.op("maxsi", b.op("divui", b.select(streams, STREAMS, b.op("andi", most, -_DEPTH_MULTIPLE)), inner), 1)
     depth_count = b.op("maxsi", b.ceil_div(length, most), 1)
@@ -120,7 +122,8 @@ def choose_blocks(
 
     most_panels = b.clamp(b.op("divui", panel_steps, b.op("maxsi", b.mul(depth, inner), 1)), 1, MOST_PANELS)
     panel_count = b.ceil_div(panels, most_panels)
-    tiles = int(SUMS_SHARE * processor.second_cache / (tile.rows * tile.columns * bytes_of(found.depth.results)))
+    tile_bytes = tile.rows * tile.columns * bytes_of(found.depth.results) * (1 + nest.compensates)
+    tiles = int(SUMS_SHARE * processor.second_cache / tile_bytes)
     strip_count = b.ceil_div(strips, b.op("maxsi", b.op("divui", tiles, b.ceil_div(panels, panel_count)), 1))
 
     if shared is not None:

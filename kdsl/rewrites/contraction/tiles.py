@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.slices import inputs_of
@@ -17,6 +16,7 @@ from kdsl.rewrites.contraction import sizes
 from kdsl.rewrites.contraction.nests import Counters, Nest, stages_of, trips
 from kdsl.rewrites.contraction.sizes import Tile
 from kdsl.rewrites.cpu.accesses import lanes_below, load_vector, store_vector
+from kdsl.rewrites.sums import add_with_loss
 
 _LONG_STEP = 4  # ops, past which a narrower tile is not worth compiling
 _LEAST_SUMS = 8  # registers, that keep the arithmetic units busy while each waits for its last step
@@ -50,7 +50,8 @@ class TileBuilder:
     is_first: SSAValue  # block
     is_last: SSAValue
     sums: Values  # arrays, by tile and then by row and lane together
-    slot: SSAValue  # of this tile in those
+    slot: SSAValue  # of this tile in those; the last one is spare
+    losses: Values  # like `sums`, for what those have lost to rounding; or none
     strip: Strip
     panel: Panel
     upcoming: SSAValue  # a row that a later strip reads
@@ -71,7 +72,29 @@ class TileBuilder:
             return b.if_(fits, lambda: self._accumulate(*size), lambda: choose(others))
 
         choose(smaller)
+        if self.losses:
+            b.if_(b.all([self.is_first, self.is_last]), tuple, self._compensate)
         b.if_(self.is_last, self._finish)
+
+    def _spare(self) -> SSAValue:
+        return self.b.sub(self.b.dim(self.sums[0], 0), 1)
+
+    def _compensate(self) -> Values:
+        """Adds a later block's sums, which are in the spare slot, with what the earlier ones lost."""
+        b, width = self.b, self.tile.lanes
+
+        def add(index: SSAValue) -> None:
+            lane = b.mul(index, width)
+            for sums, losses in zip(self.sums, self.losses, strict=True):
+                total, lost = (load_vector(b, array, [self.slot, lane], width) for array in (sums, losses))
+                part = b.op("addf", load_vector(b, sums, [self._spare(), lane], width), lost)
+                nothing = b.constant(-0.0, total.type)
+                new = b.if_(self.is_first, lambda: [total, nothing], lambda: add_with_loss(b, total, part))  # noqa: B023
+                for vector, array in zip(new, (sums, losses), strict=True):
+                    store_vector(b, vector, array, [self.slot, lane])
+
+        b.each(0, self.tile.rows * self.tile.columns // width, add)
+        return ()
 
     def _place(self, row: Operand, column: Operand) -> Counters:
         """Rows past the end of the strip repeat its last one."""
@@ -80,11 +103,10 @@ class TileBuilder:
         return {**self.counters, nest.rows: row, nest.columns: b.add(self.panel.first, column)}
 
     def _accumulate(self, rows: int, width: int) -> Values:
-        """A sum that may be reordered starts again in each block, so that a long one stays accurate."""
         b, nest, found, panel = self.b, self.nest, self.nest.found, self.panel
         places = [self._place(row, b.sub(0, panel.shift)) for row in range(rows)]
-        kept = [(array, [self.slot, b.constant(row * self.tile.columns)]) for row in range(rows) for array in self.sums]
-        restarts = bool(found.reductions) and all(each.combiner == "addf" for each in found.reductions)
+        slot = b.select(self.is_first, self.slot, self._spare()) if self.losses else self.slot
+        kept = [(array, [slot, b.constant(row * self.tile.columns)]) for row in range(rows) for array in self.sums]
 
         def start() -> Values:
             own = b.op(
@@ -111,8 +133,8 @@ class TileBuilder:
         def added() -> Values:
             return [b.op("addf", *pair) for pair in zip(so_far(), results, strict=True)]
 
-        results = nest.over_depth(b, self.block, b.if_(self.is_first, start, zeros if restarts else so_far), step)
-        return keep(b.if_(self.is_first if restarts else b.constant(True, i1), lambda: results, added))
+        results = nest.over_depth(b, self.block, b.if_(self.is_first, start, zeros if nest.restarts else so_far), step)
+        return keep(b.if_(self.is_first, lambda: results, added) if nest.restarts and not self.losses else results)
 
     def _step(self, places: Sequence[Counters], width: int, depths: Counters, at: SSAValue, sums: Values) -> Values:
         """Each stage is done for all rows before the next, so that an operand holds its registers only briefly."""
