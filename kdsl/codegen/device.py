@@ -55,6 +55,21 @@ def can_fail(function: gpu.FuncOp) -> bool:
     return any(isinstance(op, Failing) for op in function.walk())
 
 
+def _parameter_types(function: gpu.FuncOp) -> list[Native]:
+    block = function.body.block
+    parts = [stored_type(type) for argument in block.args for type in part_types(argument.type, GLOBAL_POINTER)]
+    return [*parameter_order(block.arg_types, parts), *[GLOBAL_POINTER] * can_fail(function)]
+
+
+def parameter_bytes(function: gpu.FuncOp) -> int:
+    """Each parameter is aligned to its size."""
+    total = 0
+    for type in _parameter_types(function):
+        size = 8 if type.is_pointer else memory.size_of(type)
+        total += -total % size + size
+    return total
+
+
 def read_only_arrays(function: gpu.FuncOp) -> Sequence[int]:
     positions = function.attributes.get(launch.READ_ONLY)
     return positions.get_values() if isinstance(positions, DenseArrayBase) else ()
@@ -69,8 +84,8 @@ def emit_device(
         block = function.body.block
         types = [type for argument in block.args for type in part_types(argument.type, GLOBAL_POINTER)]
         order = parameter_order(block.arg_types, range(len(types)))
-        parameters = [*(stored_type(types[at]) for at in order), *[GLOBAL_POINTER] * can_fail(function)]
-        kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), function.sym_name.data)
+        signature = ir.FunctionType(ir.VoidType(), _parameter_types(function))
+        kernel = ir.Function(module, signature, function.sym_name.data)
         kernel.calling_convention = "ptx_kernel"
         _bound_launches(kernel, function)
         for at in read_only_arrays(function):  # their loads then take the read-only cache, and may pass stores

@@ -78,7 +78,7 @@ class Lowered:
     def ptx(self) -> str:
         if self._device is None:
             raise ValueError('This kernel was lowered for the CPU. For PTX, use `lower(..., target="cuda")`.')
-        return self._device.assembly(self._code.device)
+        return self._code.ptx(self._device)
 
     def cuda(self) -> str:
         """The device functions as CUDA C++, with the names and parameters that they have in the PTX."""

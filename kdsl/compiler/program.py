@@ -158,7 +158,7 @@ def processor_for(target: Target, arch: str | None) -> Processor | Gpu:
 def binary_of(split: ModuleOp, target: Target, arch: str | None) -> Binary:
     with deep_recursion():
         code = emit_module(split, hooked=target == "sim")
-    device_code = gpu_machine(arch).assembly(code.device) if target == "cuda" else code.device
+    device_code = code.ptx(gpu_machine(arch)) if target == "cuda" else code.device
     object_code = host_machine().object_code(code.host, scheduled=True)
     on_device = device_code, code.device_functions, code.workspace_bytes, code.waits
     return Binary(object_code, code.entry, *on_device, imports=code.imports)

@@ -49,7 +49,7 @@ def write_library(
         prints.take_from(module := split(request, Gpu.of(device) if device else Processor.of(host)))
         code = emit_module(module)
         libraries |= dict.fromkeys(map(_library_of, code.imports))
-        ptx = device.assembly(code.device) if device and code.device_functions else ""
+        ptx = code.ptx(device) if device and code.device_functions else ""
         versions.append(Version(code, ptx, any(kd.RESULT in op.attributes for op in module.walk())))
     files = source_files(interface, versions, prints, host, device) | {"pool.o": pool_object(host.triple)}
     for number, version in enumerate(versions):

@@ -57,13 +57,36 @@ def test_the_cpu_code_calls_no_math_library():
     assert not re.search(r"call.*\b(exp|sin|fma|__trunc\w+|__extend\w+)f?\b", lowered.asm())
 
 
+def assemble(ptx, arch, folder):
+    ptxas = next(path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas")
+    (folder / "k.ptx").write_text(ptx)
+    subprocess.run([ptxas, f"-arch={arch}", "k.ptx"], cwd=folder, check=True)
+
+
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_ptxas_assembles_the_ptx(arch, tmp_path):
-    ptxas = next(path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas")
     ptx = kdsl.kernel(everything).lower(*ARGUMENTS, target="cuda", arch=arch).ptx()
-    (tmp_path / "k.ptx").write_text(ptx)
-    subprocess.run([ptxas, f"-arch={arch}", "k.ptx"], cwd=tmp_path, check=True)
+    assemble(ptx, arch, tmp_path)
     assert "atom.global" in ptx.replace(".relaxed", "").replace(".sys", "") and ".extern .func" not in ptx
+
+
+def ptx_with_arrays(count, arch):
+    def clear(out, others):
+        out[:] = 0
+
+    others = (kdsl.spec(np.float32, 8),) * count  # 136 bytes each
+    return kdsl.kernel(clear).lower(kdsl.spec(np.float32, 1), others, target="cuda", arch=arch).ptx()
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+def test_a_launch_has_room_for_many_arrays(arch, tmp_path):
+    assemble(ptx_with_arrays(40, arch), arch, tmp_path)
+
+
+@pytest.mark.parametrize(("count", "arch", "most"), [(40, "sm_61", 4096), (241, "sm_90", 32764)])
+def test_more_arrays_than_a_launch_has_room_for(count, arch, most):
+    with pytest.raises(kdsl.CompileError, match=rf"needs \d+ bytes of parameters, and this GPU takes {most}"):
+        ptx_with_arrays(count, arch)
 
 
 def test_strict_ptx_leaves_ptxas_no_room_to_fuse():
