@@ -65,6 +65,10 @@ def session(
         device: Device
         if target == "cuda":
             device = gpu = stack.enter_context(open_cuda(on_device.values()))
+            if any(array.size and (at in written or at not in unread) for at, array in on_host.items()):
+                gpu.refuse_capture(
+                    "it copies a host array, passed or read from outside the kernel. Move that to the GPU"
+                )
             views = {position: gpu.borrow(array) for position, array in on_device.items()}
         elif on_device:
             raise TypeError('target "sim" cannot reach arrays on a GPU: copy them to the host, or use target "cuda"')

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import c_uint64, c_void_p
+from ctypes import c_int, c_uint64, c_void_p
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,23 @@ class CudaStream:
 
     def borrow(self, array: Any) -> ArrayView:
         """A view of a device array. The call comes after the work that its library has queued, and before the next."""
+        if (library := library_of(array)) is None:
+            self.refuse_capture(f"a {type(array).__name__} is neither CuPy's nor PyTorch's. View it with `from_dlpack`")
         view = describe(array, self._stream)
         self._held.append(view)
-        if (library := library_of(array)) is None:
+        if library is None:
             self._at_end.callback(self._synchronize)  # DLPack has no way to order the owner after the borrower
         elif (other := library.stream(self.index)) not in self._ordered:
             self._ordered.add(other)
             self._order(other, self._stream)
             self._at_end.callback(self._order, self._stream, other)
         return view
+
+    def refuse_capture(self, reason: str) -> None:
+        """For a call that is going to wait, which would spoil the whole capture."""
+        self._driver.call("cuStreamIsCapturing", self._stream, ctypes.byref(status := c_int()))
+        if status.value:
+            raise RuntimeError(f"this call waits for the GPU, so a CUDA graph cannot capture it: {reason}")
 
     def allocate(self, size: int) -> int:
         if self._gpu.pool:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kdsl.interface.abi import OUT_OF_MEMORY, DLTensor
-from kdsl.runtime import dlpack, launching
+from kdsl.runtime import dlpack, launching, pytorch
 from kdsl.runtime.gpu import describe, driver
 from kdsl.runtime.gpu.libraries import library_of, view_on_device
 from kdsl.runtime.placement import Placement
@@ -80,7 +80,7 @@ def test_a_real_tensor_is_read_and_viewed_as_its_stand_in_is():
     tensor = torch.arange(24.0).reshape(4, 6)[1:, ::2]
     library, address = library_of(tensor), tensor.data_ptr()
     assert library.describe(tensor) == (address, -1, (3, 3), (24, 8), np.float32)
-    assert [test(tensor) for test in library.objections(np.dtype("c8"))] == [False] * 3
+    assert [test(tensor) for test in pytorch.objections(tensor)] == [False] * 2
     if hasattr(tensor, "__dlpack_c_exchange_api__"):
         read, filled = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(library.reader), DLTensor()
         assert read(tensor, ctypes.addressof(filled)) == 0

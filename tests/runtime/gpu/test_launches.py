@@ -156,6 +156,25 @@ def test_a_kernel_that_waits_is_not_captured(library):
     assert kernel(x, indices) == 5
 
 
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_copy_of_a_host_array_is_not_captured(library):
+    kernel, on_host, on_device = kdsl.kernel(scale, target="cuda"), np.ones(3), library.put(np.zeros(3))
+    for x, out in (on_host, on_device), (on_device, on_host):
+        with pytest.raises(RuntimeError, match="cannot capture it: it copies a host array"):
+            library.capture(lambda x=x, out=out: kernel(2.0, x, out))
+    kernel(2.0, on_host, on_device)
+    assert library.get(on_device).tolist() == [2, 2, 2]
+
+
+def test_an_array_of_another_library_is_not_captured(gpu):
+    x, out = CupyArray(gpu.array(np.ones(3))), DLPackArray(gpu, gpu.array(np.zeros(3)))
+    stream = gpu.thread.cupy_streams[0] = gpu.new_stream()
+    gpu.graphs[stream] = deque()
+    with pytest.raises(RuntimeError, match="cannot capture it: a DLPackArray is neither"):
+        kdsl.kernel(scale)(2.0, x, out)
+    assert not gpu.graphs.pop(stream)
+
+
 def test_too_large_a_result_is_a_memory_error(library):
     kernel, x = kdsl.kernel(sized), library.put(np.ones(1))
     for _ in range(2):
