@@ -286,3 +286,16 @@ test_run_time_tiles = like_python(*((whole(70), whole(70), size) for size in (0,
 def test_blocks_that_add_to_the_same_row(totals, keys, x, stop):
     for n in kdsl.blocks(len(x)):
         totals[keys[n]] = totals[keys[n]] + x[n, :stop]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_read_of_unwritten_shared_memory_names_the_line_that_made_it(dynamic):
+    def leaves_one_out(x):
+        for block in kdsl.blocks(len(x)):
+            tile = kdsl.shared(x.shape[1] if dynamic else 40, x.dtype)
+            for t in kdsl.threads(39):
+                tile[t] = x[block, t]
+            x[block, 0] = tile.sum()
+
+    with pytest.raises(kdsl.RaceError, match=r"made here:\n.*\n +tile = kdsl.shared"):
+        kdsl.kernel(leaves_one_out, target="sim")(singles(2, 40))

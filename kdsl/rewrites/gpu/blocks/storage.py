@@ -1,14 +1,14 @@
 """Finds room for the arrays of a block that are not in registers: in shared memory, or else in the device's."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.memory import Allocation
 from kdsl.dialects import kd
-from kdsl.dialects.builder import Builder, Values
+from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.device import VECTOR_BYTES
 from kdsl.dialects.locations import refusal
@@ -98,10 +98,10 @@ class Storage:
         shapes = {array: list(shape) for array, shape in self.shapes.items()}
         for array in self._alternating:
             shapes[array][0] *= 2
-        homes = {array: grid.shared(array_type(array).dtype, shape) for array, shape in shapes.items()}
+        homes = {array: _home(grid, arrays[array], shape) for array, shape in shapes.items()}
         for op, length in self._lengths.items():
             if op not in sliced:
-                homes[op.result] = grid.shared(array_type(op.result).dtype, [length or 0])
+                homes[op.result] = _home(grid, op, [length or 0])
         # Lines that no iteration fills go into sums that none uses. But nothing may be read before it is written.
         if cleared := [array for array in self._cleared if array in self.shapes]:
             for array in cleared:
@@ -124,6 +124,13 @@ class Storage:
     def is_fixed(self, array: SSAValue) -> bool:
         """Whether it is shared, with the strides of its entry in `shapes` whatever its own extents."""
         return array in self.shapes and is_only_accessed(array)
+
+
+def _home(grid: Grid, op: Allocation, shape: Sequence[Operand]) -> SSAValue:
+    home = grid.shared(array_type(op.result).dtype, shape)
+    assert isinstance(home.owner, Operation)
+    home.owner.location = op.location  # the simulator says where an array is made
+    return home
 
 
 def _itemsize(array: SSAValue) -> int:

@@ -11,8 +11,8 @@ from kdsl.runtime.gpu.simulator.native.state import WARP_SIZE, Outcome, State, T
 
 _VERBS = {
     Touch.READ: "reads",
-    Touch.ATOMIC_READ: "reads atomically",
-    Touch.ATOMIC: "updates atomically",
+    Touch.ATOMIC_READ: "atomically reads",
+    Touch.ATOMIC: "atomically updates",
     Touch.WRITE: "writes",
     Touch.COPY: "begins to copy to",
     Touch.LANDING: "ends a copy to",
