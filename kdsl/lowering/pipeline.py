@@ -29,7 +29,7 @@ from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
 from kdsl.rewrites.gpu.blocks.staging import stage_products
 from kdsl.rewrites.gpu.scatters import parallelise_scatters
-from kdsl.rewrites.gpu.schedule import map_to_grids
+from kdsl.rewrites.gpu.schedule import layout_for_grids, map_to_grids
 from kdsl.rewrites.halves import widen_halves
 from kdsl.rewrites.inlining import inline_calls, inline_regions
 from kdsl.rewrites.invariants import hoist_invariants
@@ -76,6 +76,8 @@ def _to_loops(kernel: func.FuncOp, *, refuses_races: bool) -> None:
 def to_scheduled(module: ModuleOp, request: Request, processor: Processor | Gpu) -> None:
     schedule, gpu = _schedule, processor if isinstance(processor, Gpu) else None
     keep_to_target(module, on_gpu=bool(gpu), can_offload=bool(gpu and not gpu.is_simulated))
+    if gpu:
+        request = Request({at: layout_for_grids(layout) for at, layout in request.layouts.items()}, request.tiers)
     if UNOPTIMISED in kernel_of(module).attributes:
         request, schedule = Request(request.layouts, [Tier.GENERAL]), _run_in_order
     schedule_versions(module, request, functools.partial(schedule, processor=processor))

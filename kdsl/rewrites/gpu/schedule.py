@@ -14,6 +14,7 @@ from kdsl.dialects.functions import STRICT
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Access, AnyLoop, Failing, blocks_of, body_ops, enclosing, terminator
 from kdsl.dialects.types import ArrayType
+from kdsl.interface.program import Layout
 from kdsl.native.processor import Gpu
 from kdsl.rewrites.gpu.blocks.strategy import map_blocks
 from kdsl.rewrites.gpu.contraction.strategy import tile_contraction
@@ -42,6 +43,13 @@ _STRATEGIES: tuple[Strategy, ...] = (
     map_rows,
     map_flat,
 )
+_LONGEST_OWN_ROW = 4
+
+
+def layout_for_grids(layout: Layout) -> Layout:
+    """Loops over a row of constant length are written out. One thread then has the row, and its accesses stride."""
+    extents = tuple((axis, extent) for axis, extent in layout.extents if extent <= _LONGEST_OWN_ROW)
+    return layout._replace(extents=extents, pitch=layout.pitch if layout.pitch <= _LONGEST_OWN_ROW else 0)
 
 
 @step
