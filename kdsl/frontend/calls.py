@@ -31,6 +31,7 @@ from kdsl.frontend.frames import Closure, Frame
 from kdsl.frontend.indexing import ufunc_at
 from kdsl.frontend.library_calls import with_known_options
 from kdsl.frontend.liveness import locals_of
+from kdsl.frontend.memory_order import note_results
 from kdsl.frontend.objects import replace_fields
 from kdsl.frontend.outside import is_fixed
 from kdsl.frontend.pointers import meaning_of
@@ -201,7 +202,10 @@ _signature_of = functools.lru_cache(1024)(signature_of)
 
 def _call_replacement(t: Trace, name: str, replacement: Any, args: Arguments, kwargs: Keywords) -> Value:
     variables = _bind(name, _signature_of(replacement), args, kwargs)
-    return with_known_options(t, name, replacement, variables, functools.partial(inline_function, t, replacement))
+    run = functools.partial(inline_function, t, replacement)
+    result = with_known_options(t, name, replacement, dict(variables), run)
+    note_results(t, replacement, variables, result)
+    return result
 
 
 def _call_known_function(t: Trace, function: Any, args: Arguments, kwargs: Keywords) -> Value:

@@ -165,7 +165,10 @@ negated = kdsl.primitive(lambda x: -x)
 
 @pytest.mark.parametrize(
     "make",
-    [in_a_loop, in_a_branch, lambda x: x * 2 + 1, np.copy, np.array, np.ones_like, lambda x: x.astype(np.float64)],
+    [
+        *(in_a_loop, in_a_branch, lambda x: x * 2 + 1, np.copy, np.array, np.ones_like, lambda x: x.astype(np.float64)),
+        *(lambda x: x.cumsum(axis=0), lambda x: np.concatenate([x, x]) + 1, lambda x: np.roll(x, 1, 0)),
+    ],
 )
 def test_an_order_that_would_differ_from_numpys_raises(lib, make):
     def weigh(x):
@@ -175,6 +178,18 @@ def test_an_order_that_would_differ_from_numpys_raises(lib, make):
     kernel = agrees(weigh, lambda: (whole(3, 5),), lambda: (whole(3, 10)[:, ::2],), lambda: (whole(1, 5).T,))
     with pytest.raises(ValueError, match="ascontiguousarray"):
         kernel(whole(3, 5).T)
+
+
+def test_picked_columns_do_not_lie_as_in_numpy(lib):
+    def weigh(y):
+        return lib.total(y.ctypes.data, y.size)
+
+    def in_c_order(x, at):
+        return weigh(x[at]), weigh(np.ascontiguousarray(x[:, at])), weigh(np.take(x, at, axis=1)), weigh(x.T @ x)
+
+    agrees(in_c_order, lambda: (whole(3, 5), np.array([2, 0])))
+    with pytest.raises(ValueError, match="ascontiguousarray"):
+        kdsl.kernel(lambda x, at: weigh(x[:, at]))(whole(3, 5), np.array([2, 0]))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdsl.language.arrays import at, compute, each, fold, put, stored, stretch, usually
+from kdsl.language.arrays import at, compute, each, fold, ordered_like, put, stored, stretch, usually
 from kdsl.language.loops import parallel
 from kdsl.library.arrays.basics import SEQUENCES, clamped, permuted, widened
 from kdsl.library.arrays.masks import nonzero
@@ -81,7 +81,10 @@ def _only_mask(picks: Picks) -> Value:
 
 def gather(a: Value, picks: Picks, adjacent: bool) -> Value:
     source, shape, place = _located(a, picks, adjacent)
-    return compute(shape, lambda *i: at(source, *place(*i)), a.dtype)
+    new = compute(shape, lambda *i: at(source, *place(*i)), a.dtype)
+    if adjacent and picks[0][0]:  # NumPy puts the picked axes first in memory
+        return ordered_like(new, new.T)
+    return ordered_like(new, *[key for _, key in picks], a)
 
 
 def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
