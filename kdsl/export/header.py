@@ -1,5 +1,6 @@
 """The plain C functions of an export: their header, and their definitions."""
 
+import hashlib
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from kdsl.interface.signature import ArraySpec, Constant, Record, ScalarSpec
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.pool import MAX_THREADS
 
+MARK = "exported by kdsl"  # in the first line
 _WIDTH = 116
 _ARRAYS = (
     "An array is the address of its first element, its extents, and its strides. Strides count elements and may be "
@@ -46,20 +48,25 @@ class CFunctions:
 
     def header(self, needs: str) -> str:
         interface, name = self._interface, self._name
-        guard = f"KDSL_EXPORT_{name.removeprefix('kdsl_')}_H"
-        sections = [
-            _paragraphs(
-                f"The kernel {interface.name}, exported by kdsl. It needs {needs}.",
-                f"Through apache-tvm-ffi it is {interface.name}({', '.join(each.name for each in interface.inputs)}).",
-            ),
-            f"#ifndef {guard}\n#define {guard}",
-            "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
-            '#ifdef __cplusplus\nextern "C" {\n#endif',
+        declarations = [
             self._result_type(),
             f"{self._description()}\n{self._prototype(public=True)};",
             *(f"{_paragraphs(text)}\n{prototype};" for text, prototype, _ in self._helpers()),
+        ]
+        # A plain guard would skip a second export of this name, whose calls would then reach the first.
+        guard = f"KDSL_EXPORT_{name.removeprefix('kdsl_')}_H"
+        digest = f"0x{hashlib.sha256(repr([interface.name, *declarations]).encode()).hexdigest()[:7]}"
+        sections = [
+            _paragraphs(
+                f"A kernel {MARK}: {interface.name}. It needs {needs}.",
+                f"Through apache-tvm-ffi it is {interface.name}({', '.join(each.name for each in interface.inputs)}).",
+            ),
+            f"#ifndef {guard}\n#define {guard} {digest}",
+            "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
+            '#ifdef __cplusplus\nextern "C" {\n#endif',
+            *declarations,
             "#ifdef __cplusplus\n}\n#endif",
-            "#endif",
+            f'#elif {guard} != {digest}\n#error "two exports are called {name}: give one another name"\n#endif',
         ]
         return "\n\n".join(filter(None, sections)) + "\n"
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from kdsl.export.header import MARK
 from kdsl.export.source import HEADER
 from kdsl.native.machine import host_machine
 
@@ -24,9 +25,13 @@ def check_destination(path: Path) -> None:
         raise ValueError(f"export writes a shared library (.so) or an object file (.o); {str(path)!r} is neither")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot export to {path}: there is no folder {path.parent}")
-    for each in (path, path.with_suffix(".h")):
+    header = path.with_suffix(".h")
+    for each in (path, header):
         if each.is_dir():
             raise IsADirectoryError(f"cannot export to {path}: {each} is a folder")
+    first_line = header.read_bytes().lstrip().partition(b"\n")[0] if header.is_file() else b""
+    if first_line and MARK.encode() not in first_line:
+        raise FileExistsError(f"cannot export to {path}: that would replace {header}, which kdsl did not write")
 
 
 def find_compiler(triple: str) -> list[str]:

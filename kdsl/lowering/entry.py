@@ -111,5 +111,5 @@ class _Slot:
         aligned = b.op("eq", b.op("andi", b.arithmetic(kd.AddressOp, [array], i64), part_of(dtype).itemsize - 1), 0)
         empty = [b.op("eq", extent, 0) for extent in b.shape(array)]
         sound = b.all([b.any([aligned, *empty]), *(b.op("ule", extent, MAX_EXTENT) for extent in b.shape(array))])
-        self._require(sound, "aligned, with no extent above 2**48", "ValueError")
+        self._require(sound, "aligned, with extents from 0 to 2**48", "ValueError")
         return array

@@ -138,7 +138,7 @@ def test_bad_arguments_are_refused_and_each_thread_has_its_own_error(folder):
         return kdsl_scale(NULL, (int64_t[]){0}, NULL, 1, NULL, (int64_t[]){0}, NULL);
     }"""
     build(folder, USING_SCALE + main, "./scale.so", "-fsanitize=leak")
-    unsound, null = "must be aligned, with no extent above 2**48", "is null, but not empty"
+    unsound, null = "must be aligned, with extents from 0 to 2**48", "is null, but not empty"
     said = re.findall(r"ValueError: argument 'x' of scale (.*)", run(folder))
     assert said == [unsound, unsound, null, "has a null shape", null]
 

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from exported import tool
+from exported import build, tool
 
 import kdsl
 from kdsl.contrib import cutlass
@@ -36,9 +36,27 @@ def test_bad_paths(path, error, saying, tmp_path):
     assert os.listdir(tmp_path) == ["taken.h"]
 
 
+def test_a_header_of_the_users_own_is_not_replaced(tmp_path):
+    (tmp_path / "k.h").write_text("int mine(void);")
+    with pytest.raises(FileExistsError, match=r"k\.h, which kdsl did not write"):
+        increment.lower(1).export(tmp_path / "k.o")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"k.h": "int mine(void);"}
+
+
+def test_two_exports_of_one_name_cannot_meet(tmp_path):
+    increment.lower(1.0).export(tmp_path / "whole.o")
+    increment.lower(1).export(tmp_path / "whole.o")
+    increment.lower(1.0).export(tmp_path / "real.o")
+    main = '#include "whole.h"\n#include "{}.h"\nint main(void) {{ return 0; }}\n'
+    build(tmp_path, main.format("whole"))
+    with pytest.raises(AssertionError, match="two exports are called kdsl_increment"):
+        build(tmp_path, main.format("real"))
+
+
 def test_a_missing_or_failing_compiler_leaves_the_old_files(tmp_path, monkeypatch):
-    for name in ("k.so", "k.h"):
-        (tmp_path / name).write_text("old")
+    old = {"k.so": "old", "k.h": "// exported by kdsl"}
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
     monkeypatch.setenv("CC", f"{tool('cc')} -lno-such-library")
     with pytest.raises(OSError, match=r"(?s)cc failed:.*no-such-library"):
         increment.lower(1).export(tmp_path / "k.so")
@@ -49,7 +67,7 @@ def test_a_missing_or_failing_compiler_leaves_the_old_files(tmp_path, monkeypatc
     monkeypatch.delenv("CC")
     with pytest.raises(FileNotFoundError, match=r"needs a C compiler.*found no `cc`"):
         increment.lower(1).export(tmp_path / "k.so")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"k.so": "old", "k.h": "old"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == old
 
 
 def writes_captured(n):
