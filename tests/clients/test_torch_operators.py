@@ -45,6 +45,15 @@ def layer():
     return operator(affine, MATRIX, MATRIX, backward=affine_backward)
 
 
+def test_parameters_beyond_ascii_are_spelt_in_it():
+    def grow(größe, grosse, β=2.0):
+        größe += β * grosse
+
+    op, x = operator(grow, VECTOR, VECTOR), torch.ones(2)
+    op(x, torch.ones(2), beta=3.0)
+    assert x.tolist() == [4, 4]
+
+
 def test_the_schema_comes_from_the_kernel(layer):
     assert str(layer._opoverload._schema).endswith("(Tensor x, Tensor w, Tensor? bias=None, float gain=2.) -> Tensor")
     assert operator(accumulate, VECTOR, VECTOR)._schema == "(Tensor x, Tensor(a1!) out, int times=1) -> (Tensor)"
@@ -186,6 +195,8 @@ def writes_table(x):
         (lambda: operator(accumulate, VECTOR, VECTOR, backward=affine_backward), "no backward.*`out`"),
         (lambda: operator(lambda x: -x, VECTOR, backward=kdsl.kernel(lambda g, x: (g, g))), "must return 1 values"),
         (lambda: operator(writes_if, VECTOR, False)(torch.ones(2, device="meta"), True), "now writes `x`"),
+        (lambda: operator(writes_if, VECTOR, False)(torch.ones(2), True), "now writes `x`"),
+        (lambda: operator(lambda *xs: -xs[0], VECTOR), "fixed parameters"),
     ],
 )
 def test_mistakes(attempt, message):

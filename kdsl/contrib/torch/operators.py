@@ -1,13 +1,14 @@
 """Registers a kernel with PyTorch's dispatcher: what runs, what tracing sees, and what autograd does."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
 import kdsl
-from kdsl.contrib.torch.schemas import Spec, leaves, parameters_of, schema
+from kdsl.contrib.torch.schemas import Spec, leaves, parameters_of, schema, schema_names
 from kdsl.contrib.torch.tensors import as_argument, as_example, as_outputs, tensors_in, with_shape
 
 _RETURN_INSTEAD = "register a kernel that makes the array, calls this one and returns it"
@@ -51,6 +52,8 @@ class _Operator:
         if not isinstance(kernel, kdsl.Kernel):
             raise TypeError(f"custom_op takes a name and then a kdsl.kernel, not {kernel!r}")
         code, keyword_defaults = kernel.py_func.__code__, kernel.py_func.__kwdefaults__ or {}
+        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+            raise TypeError(f"an operator has fixed parameters, and {kernel} takes `*` or `**`: take a tuple instead")
         self._kernel, self._positional_count = kernel, code.co_argcount
         self._names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         defaults = reversed(kernel.py_func.__defaults__ or ())
@@ -58,6 +61,7 @@ class _Operator:
         self.examples = self._bound(as_example(tuple(examples)))
         self._effects = effects = self._effects_of(self.examples)
         self.written = parameters_of(effects.written)
+        self._checked = set[Hashable]()
         self.writes = " and ".join(f"`{name}`" for name in sorted(self.written))
         self.results = _results(effects.result({}))
         self.takes_tensors = list(map(_is_tensors, self.examples.values()))
@@ -68,8 +72,11 @@ class _Operator:
 
     def register(self, name: str, optional_results: bool = False) -> Any:
         results = ["Tensor?" if each is None or optional_results else "Tensor" for each in self.results]
-        spelt = schema(self._effects, self.examples, self._defaults, results)
-        operator = torch.library.custom_op(name, self._run, mutates_args=self.written, schema=spelt)
+        names = schema_names(self._names)
+        spelt = schema(self._effects, names, self.examples, self._defaults, results)
+        operator = torch.library.custom_op(
+            name, self._run, mutates_args=set(map(names.get, self.written)), schema=spelt
+        )
         operator.register_fake(self._foretell)
         if self.written:
             self._refuse_gradients(name, operator)
@@ -94,17 +101,35 @@ class _Operator:
                 raise TypeError(f"PyTorch cannot see `{name}`, which {self._kernel} captures: pass it as an argument")
         return effects
 
+    def _declared_effects_of(self, arguments: dict[str, Any]) -> Any:
+        effects = self._effects_of(arguments)
+        if undeclared := parameters_of(effects.written) - self.written:
+            raise TypeError(f"{self._kernel} now writes `{min(undeclared)}`: register it with examples that show it")
+        return effects
+
+    def _signature(self, arguments: dict[str, Any]) -> Hashable:
+        """What the kernel is traced for."""
+
+        def kind(name: str, value: Any) -> object:
+            if isinstance(value, torch.Tensor):
+                return value.dtype, value.ndim
+            return type(value) if name in self._effects.arguments else value
+
+        return tuple((name, kind(name, value)) for name, value in leaves(arguments))
+
     def _run(self, *arguments: Any) -> Any:
         if torch.autograd.forward_ad._current_level >= 0:  # `torch.func.jvp` hides the tangents, and would give zeros
             raise TypeError(f"{self._kernel} cannot carry a tangent: use reverse-mode differentiation")
-        result = self._call(self._kernel, self._bound(as_argument(arguments)))
+        bound = self._bound(as_argument(arguments))
+        if (signature := self._signature(bound)) not in self._checked:
+            self._declared_effects_of(bound)
+            self._checked.add(signature)
+        result = self._call(self._kernel, bound)
         return self._returned(as_outputs(_results(result), list(tensors_in(arguments))))
 
     def _foretell(self, *arguments: Any) -> Any:
         bound, like = self._bound(arguments), next(tensors_in(arguments))
-        effects = self._effects_of(bound)
-        if undeclared := parameters_of(effects.written) - self.written:
-            raise TypeError(f"{self._kernel} now writes `{min(undeclared)}`: register it with examples that show it")
+        effects = self._declared_effects_of(bound)
         sizes = {name: value.shape if isinstance(value, torch.Tensor) else value for name, value in leaves(bound)}
         result = effects.result(sizes, decide=_decide, unknown=lambda: torch.library.get_ctx().new_dynamic_size())
 

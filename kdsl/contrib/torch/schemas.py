@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kdsl
+from kdsl import ir
 
 Spec = type(kdsl.spec(np.uint8, 0))
 _SCALARS = (bool, int, float, complex, str)
@@ -26,7 +27,15 @@ def parameters_of(names: Collection[str]) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def schema(effects: Any, examples: Mapping[str, Any], defaults: Mapping[str, Any], results: Sequence[str]) -> str:
+def schema_names(names: Sequence[str]) -> dict[str, str]:
+    """A schema is in ASCII."""
+    supply = ir.NameSupply(names)
+    return {name: name if name.isascii() else supply.name(name) for name in names}
+
+
+def schema(
+    effects: Any, names: Mapping[str, str], examples: Mapping[str, Any], defaults: Mapping[str, Any], results: list[str]
+) -> str:
     """Every parameter is positional, since PyTorch allows no tensor after `*`."""
     written, dynamic = parameters_of(effects.written), parameters_of(effects.arguments)
     spelt: list[str] = []
@@ -36,7 +45,7 @@ def schema(effects: Any, examples: Mapping[str, Any], defaults: Mapping[str, Any
         default = _literal(defaults[name]) if name in defaults else None
         has_defaults = has_defaults and default is not None
         is_optional = example is None or default == "None"
-        spelt.insert(0, f"{kind}{'?' * is_optional} {name}{f'={default}' * has_defaults}")
+        spelt.insert(0, f"{kind}{'?' * is_optional} {names[name]}{f'={default}' * has_defaults}")
     return f"({', '.join(spelt)}) -> ({', '.join(results)})"
 
 
