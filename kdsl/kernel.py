@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from kdsl import pickling
@@ -69,6 +69,11 @@ class Kernel[**P, R](Direct):
     def strict(self) -> bool:
         """A kernel that calls this one becomes strict too."""
         return self._options.strict
+
+    @property
+    def __code__(self) -> CodeType:
+        """By which caches of results, such as `joblib.Memory`, see that the function has been edited."""
+        return self._function.__code__
 
     def with_options(self, **changes: Unpack[_Keywords]) -> "Kernel[P, R]":
         """A copy with some options changed."""

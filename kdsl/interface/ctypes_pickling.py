@@ -1,6 +1,5 @@
 """Lets ctypes' libraries and their functions travel with a kernel, as names and types. Each is loaded anew."""
 
-import copyreg
 import ctypes
 import pickle
 from collections.abc import Mapping
@@ -12,11 +11,13 @@ type Declaration = tuple[list[CType | NdPointer | None], CType | NdPointer | Non
 
 
 def allow_pickling(value: object) -> None:
-    """Of its whole class, which is all that picklers offer. Such objects could not be pickled before."""
-    if type(value) is ctypes.CDLL:
-        copyreg.dispatch_table.setdefault(ctypes.CDLL, _reduce_library)
-    elif is_c_function(value):
-        copyreg.dispatch_table.setdefault(type(value), _reduce_function)
+    """Of its whole class, which is all that picklers offer. Such objects could not be pickled before.
+
+    Not through `copyreg`: a pickler is already at work, and joblib's has its own copy of that table.
+    """
+    kind: Any = type(value)
+    if (kind is ctypes.CDLL or is_c_function(value)) and "__reduce__" not in vars(kind):
+        kind.__reduce__ = _reduce_library if kind is ctypes.CDLL else _reduce_function
 
 
 def _declaration_of(function: Any) -> Declaration | None:
@@ -45,14 +46,20 @@ def _reduce_library(library: ctypes.CDLL) -> tuple[Any, ...]:
     return _load_library, (library._name, {name: pair for name, pair in named.items() if pair[1]})
 
 
-def _load_function(library: str | None, name: str, declaration: Declaration) -> Any:
-    function, (types, result) = ctypes.CDLL(library)[name], declaration
+def _declared(function: Any, declaration: Declaration) -> Any:
+    types, result = declaration
     function.argtypes = [type.rebuilt() for type in types if type]
     function.restype = result.rebuilt() if result else None
     return function
 
 
+def _load_function(library: str | None, name: str, declaration: Declaration) -> Any:
+    return _declared(ctypes.CDLL(library)[name], declaration)
+
+
 def _load_library(name: str | None, functions: Mapping[str, tuple[str, Declaration]]) -> ctypes.CDLL:
+    """The functions are this very object's, or they would be left behind when it is sent on."""
     library = ctypes.CDLL(name)
-    vars(library).update({attribute: _load_function(name, *found) for attribute, found in functions.items()})
+    for attribute, (symbol, declaration) in functions.items():
+        setattr(library, attribute, _declared(library[symbol], declaration))
     return library

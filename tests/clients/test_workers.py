@@ -65,3 +65,27 @@ def test_joblib_shares_out_the_cores():
     joblib = pytest.importorskip("joblib")
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         assert joblib.Parallel(2)([joblib.delayed(kdsl.get_num_threads)()]) == [1]
+
+
+def test_joblib_sends_a_kernel_that_calls_c():
+    pytest.importorskip("joblib")
+    script = """
+        import ctypes, joblib, kdsl
+
+        libm = ctypes.CDLL("libm.so.6")
+        libm.cbrt.argtypes, libm.cbrt.restype = [ctypes.c_double], ctypes.c_double
+        root = kdsl.kernel(lambda x: libm.cbrt(x))
+        print(joblib.Parallel(2)([joblib.delayed(root)(8.0)]))
+        """
+    assert run_python(script) == "[2.0]"
+
+
+def test_joblib_forgets_the_results_of_an_edited_kernel(tmp_path):
+    pytest.importorskip("joblib")
+    path = tmp_path / "main.py"
+    for factor in (2, 30):
+        path.write_text(
+            f"import joblib, kdsl\n@joblib.Memory({str(tmp_path)!r}, verbose=0).cache\n@kdsl.kernel\n"
+            f"def scaled(n):\n    return n * {factor}\nprint(scaled(1))"
+        )
+        assert run_python(f"import runpy; runpy.run_path({str(path)!r})") == str(factor)

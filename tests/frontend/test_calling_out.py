@@ -432,7 +432,8 @@ def test_a_pickled_kernel_finds_its_library_again(lib, tmp_path):
         return lib.shifted(total(x, len(x)))
 
     assert function(np.ones(2)) == 5
-    (tmp_path / "sent").write_bytes(cloudpickle.dumps(function))
+    sent_on = cloudpickle.loads(cloudpickle.dumps(function))  # as by Dask's scheduler
+    (tmp_path / "sent").write_bytes(cloudpickle.dumps(sent_on))
     assert (
         run_python(f"import pickle, numpy; print(pickle.load(open('{tmp_path}/sent', 'rb'))(numpy.ones(2)))") == "5.0"
     )
