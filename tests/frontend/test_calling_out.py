@@ -185,7 +185,7 @@ def test_picked_columns_do_not_lie_as_in_numpy(lib):
         return lib.total(y.ctypes.data, y.size)
 
     def in_c_order(x, at):
-        return weigh(x[at]), weigh(np.ascontiguousarray(x[:, at])), weigh(np.take(x, at, axis=1)), weigh(x.T @ x)
+        return weigh(x.T[at]), weigh(np.ascontiguousarray(x[:, at])), weigh(np.take(x, at, axis=1)), weigh(x.T @ x)
 
     agrees(in_c_order, lambda: (whole(3, 5), np.array([2, 0])))
     with pytest.raises(ValueError, match="ascontiguousarray"):

@@ -84,7 +84,7 @@ def gather(a: Value, picks: Picks, adjacent: bool) -> Value:
     new = compute(shape, lambda *i: at(source, *place(*i)), a.dtype)
     if adjacent and picks[0][0]:  # NumPy puts the picked axes first in memory
         return ordered_like(new, new.T)
-    return ordered_like(new, *[key for _, key in picks], a)
+    return ordered_like(new, *[key for _, key in picks], a if a.ndim > 2 else None)  # with two axes left
 
 
 def scatter(a: Value, picks: Picks, adjacent: bool, value: Value) -> None:
