@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects import func, scf
 from xdsl.ir import SSAValue
 
-from kdsl.analysis.memory import Aliasing, accesses_in, is_independent_by_making
+from kdsl.analysis.memory import Aliasing, accesses_in, is_independent_by_making, read_in, written_in
 from kdsl.analysis.nests import Sources, array_loops_in, chain_from
 from kdsl.analysis.reductions import may_reorder, reductions_of
 from kdsl.dialects import kd
@@ -38,6 +38,7 @@ from kdsl.rewrites.watching import remark, step
 def follow_layouts(function: func.FuncOp) -> None:
     """for i: for j: t[i, j] = f(x[j, i])  ->  for j: for i: t'[j, i] = f(x[j, i])"""
     aliasing, strict, sources = Aliasing(function), STRICT in function.attributes, Sources()
+    turned: dict[SSAValue, Sequence[SSAValue]] = {}  # new arrays that have been transposed, and what they are made of
     for block in outer_blocks(function):
         for loop in array_loops_in(block):
             chain = chain_from(loop)
@@ -46,16 +47,26 @@ def follow_layouts(function: func.FuncOp) -> None:
             counters, free = list(map(counter, chain)), _free_results(chain)
             fixed = (op for op in accesses_in(loop) if op.array not in free and sources(*op.indices) >= set(counters))
             units = ((op, array_type(op.array).unit_axis) for op in fixed)
-            votes = Counter(each for op, axis in units if axis is not None for each in sources(op.indices[axis]))
-            fastest = max(reversed(range(len(chain))), key=lambda level: votes[counters[level]])
+            ballots = [(each, op.array) for op, axis in units if axis is not None for each in sources(op.indices[axis])]
+            votes = Counter(each for each, _ in ballots)
+            # An assignment follows the nest that made its right side, if the two can then be fused.
+            followed = {each for each, array in ballots if not free and _can_fuse(array, loop, turned, aliasing)}
+            fastest = max(reversed(range(len(chain))), key=lambda at: (counters[at] in followed, votes[counters[at]]))
             if fastest == len(chain) - 1:
                 continue
             levels = list(range(len(chain)))
             order = levels[::-1] if fastest == 0 else [*levels[:fastest], *levels[fastest + 1 :], fastest]
             remark(chain[fastest], "moved innermost, since it goes along memory")
-            for array in free:
-                _transpose(array, order)
+            turned |= dict.fromkeys([_transpose(array, order) for array in free], read_in(loop))
             _interchange(chain, order)
+
+
+def _can_fuse(
+    array: SSAValue, reader: scf.ForOp, turned: Mapping[SSAValue, Sequence[SSAValue]], aliasing: Aliasing
+) -> bool:
+    if array not in turned or reader.iter_args or len(list(array.uses)) != 2:  # one store, and one load
+        return False
+    return not any(aliasing.overlaps_any(target, turned[array]) for target in written_in(reader))
 
 
 def _is_perfect(chain: Sequence[scf.ForOp], strict: bool) -> bool:
@@ -93,7 +104,7 @@ def _returns(op: object) -> bool:
     return isinstance(op, kd.ViewOp) and all(isinstance(use.operation, func.ReturnOp) for use in op.result.uses)
 
 
-def _transpose(array: SSAValue, order: Sequence[int]) -> None:
+def _transpose(array: SSAValue, order: Sequence[int]) -> SSAValue:
     old = array.owner
     assert isinstance(old, kd.AllocOp)
     b = Builder.before(old)
@@ -107,6 +118,7 @@ def _transpose(array: SSAValue, order: Sequence[int]) -> None:
             strides = [b.stride(new, order.index(axis)) for axis in range(len(order))]
             replace(user, [b.strided(new, first, old.shape, strides, user.results[0].type)])
     erase(old)
+    return new
 
 
 def _interchange(chain: Sequence[scf.ForOp], order: Sequence[int]) -> None:

@@ -145,6 +145,26 @@ def test_a_transposition(x, out):
     return total
 
 
+def assigned(x, out):
+    out[:] = x.T
+
+
+def added(x, out):
+    out += 2 * x.T
+
+
+@pytest.mark.parametrize("function", [assigned, added])
+def test_an_assignment_across_layouts_is_one_launch_with_no_temporary(function):
+    x, out = singles(70, 90), singles(90, 70)
+    assert len(kdsl.kernel(function).lower(x, out, target="cuda").launches()) == 1
+    for target in ("cpu", "sim"):
+        for make in (lambda: (x.copy(), out.copy()), lambda: (x[:, :70].copy(),) * 2):
+            expected, found = make(), make()
+            function(*expected)
+            kdsl.kernel(function, target=target)(*found)
+            np.testing.assert_array_equal(found[1], expected[1])
+
+
 def test_a_transposition_is_staged():
     assert "st.shared.b32" in fast_ptx(scaled, np.asfortranarray(singles(8, 5)), singles(8, 5))
 
