@@ -118,9 +118,11 @@ class Dispatcher:
 
     def _prepare(self, signature: Signature, leaves: list[Leaf], target: Target | None) -> _Call:
         trace = self._trace(signature)
-        leaves = [*leaves, *accept_captured(trace.program.captured)]
+        passed, captured = [leaf for leaf in leaves if isinstance(leaf, Array)], accept_captured(trace.program.captured)
+        # A captured host array follows the arguments, so that a kernel with a table runs anywhere.
+        target = _choose_target([*passed, *(array for array in captured if array.on_device)], target)
+        leaves = [*leaves, *captured]
         arrays = {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, Array)}
-        target = _choose_target(list(arrays.values()), target)
         copied = {}
         for position, copy in aligned_copies(arrays, trace.written).items():
             copied[position] = arrays[position]

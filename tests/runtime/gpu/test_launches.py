@@ -69,6 +69,16 @@ def test_later_calls_are_native_and_follow_the_current_stream(library, python_ca
     assert len(python_calls) == 1
 
 
+def test_a_captured_host_array_follows_the_arguments(library):
+    table = np.arange(4.0)
+    kernel, x = kdsl.kernel(lambda x: x * table), library.put(np.full(4, 2.0))
+    for value in (1, 5):
+        table[0] = value
+        assert type(result := kernel(x)) is type(x)
+        assert library.get(result).tolist() == [2 * value, 2, 4, 6]
+        assert kernel(np.ones(4)).tolist() == [value, 1, 2, 3]
+
+
 def test_a_row_takes_only_the_arrays_that_it_was_made_for(library):
     kernel = kdsl.kernel(doubled)
     for _ in range(2):
