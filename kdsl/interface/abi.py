@@ -37,6 +37,8 @@ class DeviceType(IntEnum):
     CUDA = 2
 
 
+ON_CUDA = (DeviceType.CUDA, 13)  # DLPack's device types of plain and of managed memory
+
 DLPACK_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}  # by `dtypes.kind_of`
 DLPACK_BFLOAT = 4
 

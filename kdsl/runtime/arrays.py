@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kdsl.interface.abi import ON_CUDA
 from kdsl.interface.dtypes import NAMES, dtype_named, is_supported
 from kdsl.interface.program import Layout
 from kdsl.interface.signature import MAX_EXTENT, ArraySpec
@@ -18,7 +19,6 @@ from kdsl.runtime.pytorch import exportable, is_torch
 
 SHORT_EXTENTS = range(2, 17)
 FEWEST_FOR_SHORT = 1024  # elements
-_CUDA_DEVICE_TYPES = (2, 13)  # DLPack's, for plain and for managed memory
 _MEANING_METHODS = ("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "__mul__")
 
 
@@ -64,7 +64,7 @@ def accept_array(name: str, value: Any) -> Array | None:
         raise TypeError(f"{name} is being traced by JAX, and has no memory: call the kernel through jax.pure_callback")
     try:
         plain = exportable(value) if is_torch(value) else value
-        if is_cupy(plain) or plain.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
+        if is_cupy(plain) or plain.__dlpack_device__()[0] in ON_CUDA:
             from kdsl.runtime import gpu
 
             view: Any = gpu.describe(plain)

@@ -4,12 +4,11 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from kdsl.interface.abi import DeviceType
+from kdsl.interface.abi import ON_CUDA
 from kdsl.runtime.dlpack import ArrayView, export, read_capsule
 from kdsl.runtime.libraries import is_cupy
 from kdsl.runtime.pytorch import exportable, is_torch
 
-_CUDA_MANAGED = 13
 _NO_ORDERING = -1  # as the `stream` of `__dlpack__`
 
 
@@ -18,7 +17,7 @@ def device_index(array: Any) -> int:
     if is_cupy(array):
         return int(array.data.device_id)
     device_type, index = array.__dlpack_device__()
-    if device_type not in (DeviceType.CUDA, _CUDA_MANAGED):
+    if device_type not in ON_CUDA:
         raise TypeError(f"this {type(array).__name__} is not on a CUDA device (DLPack device type {int(device_type)})")
     return int(index)
 

@@ -1,4 +1,4 @@
-"""What kdsl asks of CuPy and PyTorch. Calls that every launch makes are to C functions, with no bytecode."""
+"""What kdsl asks of CuPy and PyTorch. Where it can, a launch calls their C functions, with no bytecode."""
 
 import functools
 import sys
