@@ -25,7 +25,9 @@ class Families(Draft):
     def body(self):
         families = (self._short_rows, self._walk, self._transpose, self._scratch, self._stencil, self._pivot)
         others = (self._record, self._window, self._shift, self._division, self._contraction, self._fill)
-        return self.choices.pick((*families, *others, self._totals, self._filter, self._stencil, self._contraction))()
+        return self.choices.pick(
+            (*families, *others, self._stencil, self._totals, self._filter, self._contraction, self._short_rows)
+        )()
 
     def _input(self, *extents):
         return self.new_array(extents).name
@@ -63,7 +65,8 @@ class Families(Draft):
         extents = [f"{length} * n"] if is_flat else ["n", str(length)]
         out = self._output(*extents)
         x = self._bent(self._input(*extents), out, percent=30)
-        rows = self._bent("i", "n - 1 - i", "i - 1", "i // 2", self.new_array(["n"], np.int64, **_ROWS).name + "[i]")
+        chosen = self.new_array(["n"], np.int64, points_into="n", holds="indices").name
+        rows = self._bent("i", "n - 1 - i", "i - 1", "i // 2", f"{chosen}[i]", percent=30)
 
         def at(array, row, column):
             return f"{array}[{length} * ({row}) + {column}]" if is_flat else f"{array}[{row}, {column}]"
@@ -76,7 +79,7 @@ class Families(Draft):
             for column in self._bent(list, choose.shuffled, percent=40)(range(choose.below(2), length))[:6]:
                 reads = [at(self._bent(x, out), rows if x != out else "i", choose.below(length)) for _ in range(2)]
                 store = [f"{at(out, 'i', self._bent(column, 0, percent=5))} = {self._mix(*reads)}"]
-                lines += self._bent(store, self._guarded(reads[0], store), percent=30)
+                lines += self._bent(store, self._guarded(reads[0], store))
         return self._loop("i", "n", lines)
 
     def _walk(self):
@@ -171,21 +174,23 @@ class Families(Draft):
         return self._loop("i", "n", [f"s = {x}[i]", *window, *[f"{out}[i] = s"] * step.startswith("s")])
 
     def _shift(self):
-        self.size_ranges, choose = {"n": (40, 150)}, self.choices
-        arrays, flags = [self._output("n"), self._output("n")], self._input("n")
+        self.size_ranges, choose = {"n": (40, 150), "m": (1, 5)}, self.choices
+        rows = ["m"] * choose.chance(35)
+        arrays, flags = [self._output(*rows, "n"), self._output(*rows, "n")], self._input("n")
 
         def element(*offsets):
-            return f"{choose.pick(arrays)}[i + {choose.pick(offsets)}]"
+            return f"{choose.pick(arrays)}[{'r, ' * len(rows)}i + {choose.pick(offsets)}]"
 
         def assignment():
             return f"{element(0, 0, 0, 1, -1)} = {self._mix(element(0, 1, 1, 2, -1), self._bent('1', element(0, 2)))}"
 
         def statement():
-            branch = [f"if {self._bent(f'{flags}[i]', element(0, 1))} > 0:", *indented([assignment(), assignment()])]
-            return choose.pick(([assignment()], branch, [*branch, "else:", f"    {assignment()}"]))
+            branch = [f"if {self._bent(f'{flags}[i]', element(0, 1))} > 0:", f"    {assignment()}"]
+            return choose.pick(([assignment()], branch, *[[*branch, "else:", f"    {assignment()}"]] * 2))
 
         lines = [line for _ in range(choose.between(1, 2)) for line in statement()]
-        return self._loop("i", self._bent("1, n - 2", "n - 3, 0, -1", "1, n - 2, 2", "n"), lines, 0)
+        lines = self._loop("i", self._bent("1, n - 2", "n - 3, 0, -1", "1, n - 2, 2", "n"), lines, 0)
+        return self._loop("r", "m", lines) if rows else lines
 
     def _division(self):
         self.size_ranges, choose = {"n": (40, 150)}, self.choices
@@ -253,6 +258,3 @@ class Families(Draft):
             place = f"{self._output('n', 'm')}[{self._bent('i', 'n - 1 - i')}, j + {self.choices.between(-1, 1)}]"
             lines.append(f"{place} = {self._mix(f'{x}[i, j - 1]', self._bent(f'{x}[i, j + 1]', 'j % 5', place))}")
         return self._loop("i", "n", self._loop("j", "1, m - 1", self._guarded(f"{x}[i, j]", lines)))
-
-
-_ROWS = {"points_into": "n", "holds": "indices"}
