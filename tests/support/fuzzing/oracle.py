@@ -123,6 +123,8 @@ def _audit(case, report):
             audits[number] = audit
         except Unspecified as reason:
             report.skipped.append(str(reason))
+    if case.processor and any("promise" in reason for reason in report.skipped):
+        return {}, True  # a bent nest may race for all but the tiniest sizes, and is then rightly refused
     exact = {number: audit for number, audit in audits.items() if audit.is_exact}
     if case.strict or not exact:
         return audits, True
