@@ -38,6 +38,7 @@ class Orders:
     """For `memory_order`. An array stands as its base."""
 
     models: dict[SSAValue, list[list[Array]]] = field(default_factory=dict)  # NumPy may lay it out like any group
+    unknown: set[SSAValue] = field(default_factory=set)  # which NumPy may lay out in any way
     asked: set[SSAValue] = field(default_factory=set)  # whose strides the kernel has read
     numbers: dict[SSAValue, int] = field(default_factory=dict)  # by which another trace knows it
     counter: Iterator[int] = field(default_factory=itertools.count)

@@ -30,6 +30,9 @@ _IN_C_ORDER = frozenset(
     ARRAY_FUNCTIONS[each]
     for each in (np.matmul, np.dot, np.tensordot, np.outer, np.take, np.repeat, np.linalg.inv, np.linalg.solve)
 )
+# These transpose even what is in C order.
+_TRANSPOSING = np.argwhere, np.delete, np.apply_along_axis, np.take_along_axis, np.einsum, np.cross, np.linspace
+_IN_ANY_ORDER = frozenset(ARRAY_FUNCTIONS[each] for each in (*_TRANSPOSING, np.histogram2d, np.quantile, np.percentile))
 _IN_A_STATED_ORDER = frozenset(ARRAY_FUNCTIONS[each] for each in (np.ascontiguousarray, np.asfortranarray))
 
 
@@ -44,7 +47,11 @@ def note_results(t: Trace, function: Function, arguments: Mapping[str, Value], r
     """NumPy promises no order for most functions' results, and any one input may decide it."""
     if function not in PUBLIC_NAMES or function in _IN_A_STATED_ORDER or "order" in arguments:
         return
-    if inputs := list(_with_axes_to_order(list(arguments.values()))):
+    if function in _IN_ANY_ORDER:
+        for array in _with_axes_to_order(result):
+            t.orders.unknown.add(array.base)
+            _note(t, array, [])
+    elif inputs := list(_with_axes_to_order(list(arguments.values()))):
         for array in _with_axes_to_order(result):
             if all(base_of(array.base) is not base_of(each.base) for each in inputs):
                 _note(t, array, [] if function in _IN_C_ORDER else [[each] for each in inputs])
@@ -75,7 +82,8 @@ def orders_to_check(t: Trace) -> frozenset[int]:
         if (value := pending.pop()) not in reached and value not in t.orders.asked:
             reached.add(value)
             pending += _same_memory(value)
-    return frozenset(t.orders.numbers[value] for value in reached if t.orders.models.get(value))
+    orders = t.orders
+    return frozenset(orders.numbers[value] for value in reached if orders.models.get(value) or value in orders.unknown)
 
 
 def _same_memory(value: SSAValue) -> Sequence[SSAValue]:
@@ -87,7 +95,8 @@ def _same_memory(value: SSAValue) -> Sequence[SSAValue]:
 
 def _may_differ(t: Trace, base: SSAValue, known: dict[SSAValue, SSAValue]) -> SSAValue:
     if base not in known:
-        known[base], groups = t.b.constant(False, i1), t.orders.models.get(base, ())  # a model may be a view of it
+        known[base] = t.b.constant(base in t.orders.unknown, i1)  # meanwhile: a model may be a view of it
+        groups = t.orders.models.get(base, ())
         own = [exchange for group in groups for exchange in _exchanges(t, group)]
         inherited = [_may_differ(t, model.base, known) for group in groups for model in group]
         known[base] = t.b.any([known[base], *own, *inherited])

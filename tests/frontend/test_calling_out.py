@@ -180,6 +180,16 @@ def test_an_order_that_would_differ_from_numpys_raises(lib, make):
         kernel(whole(3, 5).T)
 
 
+@pytest.mark.parametrize("make", [lambda x: np.argwhere(x) * 1.0, lambda x: np.delete(x, np.arange(2), axis=1)])
+def test_some_results_do_not_lie_as_in_numpy_whatever_the_input(lib, make):
+    def weigh(y):
+        return lib.total(y.ctypes.data, y.size)
+
+    agrees(lambda x: weigh(np.ascontiguousarray(make(x))), lambda: (whole(3, 5),))
+    with pytest.raises(ValueError, match="ascontiguousarray"):
+        kdsl.kernel(lambda x: weigh(make(x)))(whole(3, 5))
+
+
 def test_picked_columns_do_not_lie_as_in_numpy(lib):
     def weigh(y):
         return lib.total(y.ctypes.data, y.size)
