@@ -75,7 +75,7 @@ def rate(function, a, b, out, seconds):
 
 def work(engine, names, options):
     if options.set:
-        from kdsl.rewrites.contraction import sizes
+        from kdsl.rewrites.cpu.contraction import sizes
 
         for name, value in (setting.split("=") for setting in options.set):
             setattr(sizes, name, type(getattr(sizes, name))(value))
@@ -90,7 +90,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[], help="keep the cases whose names have all of these texts")
     parser.add_argument("--seconds", type=float, default=0.15, help="for each case and engine")
-    parser.add_argument("--set", nargs="+", default=[], help="constants of kdsl/rewrites/contraction/sizes.py")
+    parser.add_argument("--set", nargs="+", default=[], help="constants of kdsl/rewrites/cpu/contraction/sizes.py")
     parser.add_argument("--engine", choices=ENGINES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     names = [name for name in CASES if all(text in name for text in options.only)]

@@ -19,12 +19,12 @@ from kdsl.lowering.outline import outline_launches
 from kdsl.lowering.races import refuse_visible_races
 from kdsl.lowering.versions import Request, schedule_versions
 from kdsl.native.processor import Gpu, Processor
-from kdsl.rewrites.borders import peel_borders
-from kdsl.rewrites.contraction.strategy import tile_contractions
+from kdsl.rewrites.cpu.borders import peel_borders
+from kdsl.rewrites.cpu.contraction.strategy import tile_contractions
 from kdsl.rewrites.cpu.crossings import split_at_crossings
+from kdsl.rewrites.cpu.schedule import schedule_for_cpu
 from kdsl.rewrites.cpu.speculation import speculate_loads
 from kdsl.rewrites.cpu.time_tiles import tile_time_steps
-from kdsl.rewrites.cpu_schedule import schedule_for_cpu
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.floats import drop_rounding_marks, fuse_multiply_adds, inline_math, reduce_powers
 from kdsl.rewrites.gpu.blocks.staging import stage_products

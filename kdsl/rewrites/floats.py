@@ -22,8 +22,8 @@ from kdsl.interface.rewrites import rewrite
 from kdsl.interface.signature import ScalarSpec
 from kdsl.language.marks import constant
 from kdsl.library.math import FUNCTIONS
+from kdsl.rewrites.cpu.lanewise import in_lanes
 from kdsl.rewrites.driver import apply_once
-from kdsl.rewrites.lanewise import in_lanes
 from kdsl.rewrites.simplify import simplify
 from kdsl.rewrites.watching import step
 

@@ -15,8 +15,8 @@ from kdsl.dialects.opcodes import definition, is_arithmetic, opcode_of
 from kdsl.dialects.structure import blocks_of, body_ops, carried, counter, replace, yielded
 from kdsl.dialects.types import bit_width
 from kdsl.native.processor import Processor
+from kdsl.rewrites.cpu.widen import Widener
 from kdsl.rewrites.watching import Topic, remark
-from kdsl.rewrites.widen import Widener
 
 _BEATS = {"max": "f.ogt", "min": "f.olt", "maxsi": "sgt", "minsi": "slt", "maxui": "ugt", "minui": "ult"}
 _REGISTERS = 2

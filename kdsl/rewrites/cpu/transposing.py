@@ -12,7 +12,7 @@ from kdsl.dialects.structure import Access, Loop, carried, counter, defined_in
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.native.processor import Processor
 from kdsl.rewrites.cpu.accesses import lanes_below, load_rows, load_vector, store_rows, store_vector
-from kdsl.rewrites.widen import Widener
+from kdsl.rewrites.cpu.widen import Widener
 
 _TILES_BYTES = 1 << 15  # of those that one loop walks, together
 _LONGEST_TILE = 512

@@ -13,7 +13,7 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import definition
 from kdsl.dialects.structure import Access, body_ops, carried, counter, yielded
 from kdsl.dialects.types import array_type
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.scopes import Scope
 from kdsl.rewrites.watching import Topic, remark
 

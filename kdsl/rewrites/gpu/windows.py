@@ -15,7 +15,7 @@ from kdsl.dialects.device import ROLLED
 from kdsl.dialects.opcodes import definition, integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, carried, counter, enclosing, loop_counted_by, yielded
 from kdsl.rewrites.checks import evaluate
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.lockstep import DeviceCopier, Lockstep
 from kdsl.rewrites.gpu.scopes import Scope

@@ -19,7 +19,7 @@ from kdsl.frontend.context import Trace
 from kdsl.frontend.values import Scalar, Value, part_count, python_class, type_named
 from kdsl.interface.signature import NEW_ARRAY, ScalarSpec
 from kdsl.language.errors import CompileError
-from kdsl.rewrites.lanewise import in_lanes
+from kdsl.rewrites.cpu.lanewise import in_lanes
 from kdsl.rewrites.user.lifting import is_number, type_of
 from kdsl.rewrites.user.results import bases_in, conformed, is_passed_through
 from kdsl.rewrites.user.values import TracedValue, in_one_value, unwrapped

@@ -12,7 +12,7 @@ from kdsl.analysis.prover import Prover
 from kdsl.dialects import kd, sim
 from kdsl.dialects.structure import Access, Loop, blocks_of, body_ops, defined_in, inner_ops
 from kdsl.dialects.types import ArrayType
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.scopes import Scope
 

@@ -25,7 +25,7 @@ from kdsl.dialects.opcodes import constant_of, integer_of, opcode_of
 from kdsl.dialects.structure import Loop, carried, counter, enclosing, is_cooperative, replace, yielded
 from kdsl.dialects.types import ArrayType, bit_width, dtype_of, is_float
 from kdsl.native.processor import Gpu
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.dead_code import erase_unused
 from kdsl.rewrites.gpu.blocks.groups import PRODUCT, TENSOR, greatest, is_only_accessed, is_shared_out, trips_of
 from kdsl.rewrites.gpu.contraction.places import converted

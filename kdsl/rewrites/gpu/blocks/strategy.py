@@ -8,7 +8,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import inner_ops, yielded
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.bands import Band
 from kdsl.rewrites.gpu.blocks.cooperation import Program, TeamCopier
 from kdsl.rewrites.gpu.blocks.groups import TENSOR, Body

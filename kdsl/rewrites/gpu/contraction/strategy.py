@@ -9,7 +9,7 @@ from kdsl.analysis.contractions import Contraction, as_tensor_product, find_cont
 from kdsl.dialects import kd, tile
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import is_float
-from kdsl.rewrites.collapse import sole_inner_loop
+from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.gpu.contraction.blocks import launch_tiles
 from kdsl.rewrites.gpu.contraction.merging import merged_contraction
 from kdsl.rewrites.gpu.contraction.plans import Plan, extent

@@ -15,8 +15,8 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, captured_by, counter, defined_in, erase, inner_ops, replace
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.native.processor import Processor
-from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import is_expression, is_free, is_threaded, part_of, trips
+from kdsl.rewrites.cpu.contraction import sizes
+from kdsl.rewrites.cpu.contraction.nests import is_expression, is_free, is_threaded, part_of, trips
 from kdsl.rewrites.watching import remark
 
 _COLUMN_MULTIPLE = 64  # so that only the last block has a tail

@@ -17,7 +17,7 @@ from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Loop, body_ops, carried, counter, defined_in, enclosing, inner_ops
 from kdsl.dialects.types import ArrayType, array_type, dtype_of, lanes_of
-from kdsl.rewrites.widen import Widener
+from kdsl.rewrites.cpu.widen import Widener
 
 type Counters = Mapping[Loop, SSAValue]
 

@@ -17,11 +17,11 @@ from kdsl.dialects import kd, launch
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.native.processor import Processor
-from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, part_of, trips
-from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
-from kdsl.rewrites.contraction.sizes import Tile
-from kdsl.rewrites.contraction.tiles import Panel, Strip, TileBuilder
+from kdsl.rewrites.cpu.contraction import sizes
+from kdsl.rewrites.cpu.contraction.nests import Counters, Nest, is_next_element, part_of, trips
+from kdsl.rewrites.cpu.contraction.packing import Packer, allocate, shapes_for
+from kdsl.rewrites.cpu.contraction.sizes import Tile
+from kdsl.rewrites.cpu.contraction.tiles import Panel, Strip, TileBuilder
 
 _MOST_PACKED = 2  # loads of the left operand
 

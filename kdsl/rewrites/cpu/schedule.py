@@ -19,13 +19,13 @@ from kdsl.dialects.builder import Builder
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import AnyLoop, Failing, Loop, blocks_of, defined_in, inner_ops, loops_in
 from kdsl.native.processor import Processor
-from kdsl.rewrites.collapse import lengthen, sole_inner_loop
+from kdsl.rewrites.cpu.collapse import lengthen, sole_inner_loop
+from kdsl.rewrites.cpu.jam import is_one_tile, plan_jams, unroll_and_jam
 from kdsl.rewrites.cpu.records import skip_idle_iterations
 from kdsl.rewrites.cpu.streaming import Streams, plan_streams
+from kdsl.rewrites.cpu.tasks import estimate_work, share_out
+from kdsl.rewrites.cpu.vectorise import vectorise
 from kdsl.rewrites.floats import inline_math
-from kdsl.rewrites.jam import is_one_tile, plan_jams, unroll_and_jam
-from kdsl.rewrites.tasks import estimate_work, share_out
-from kdsl.rewrites.vectorise import vectorise
 from kdsl.rewrites.watching import Topic, remark, step
 
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0

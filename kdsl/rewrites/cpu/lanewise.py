@@ -8,7 +8,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Nesting, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import yielded
-from kdsl.rewrites.widen import Widener
+from kdsl.rewrites.cpu.widen import Widener
 
 
 def in_lanes(b: Builder, scalar: Block, vectors: Values, width: int) -> Values:

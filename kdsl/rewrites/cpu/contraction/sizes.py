@@ -15,7 +15,7 @@ from kdsl.analysis.slices import inputs_of
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.types import dtype_of
 from kdsl.native.processor import Processor
-from kdsl.rewrites.contraction.nests import Nest, stages_of, trips
+from kdsl.rewrites.cpu.contraction.nests import Nest, stages_of, trips
 
 FIRST_CACHE_SHARE = 0.75  # for a strip, and the panel that passes through
 SECOND_CACHE_SHARE = 0.5  # for a block of the right operand

@@ -14,16 +14,16 @@ from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.opcodes import opcode_of
 from kdsl.dialects.structure import Failing, Loop, counter, defined_in, enclosing, erase, inner_ops, loops_in
 from kdsl.native.processor import Processor
-from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.blocks import BlockBuilder, Work, packs_left, reads_in_place, share
-from kdsl.rewrites.contraction.nests import Nest, contraction_around, is_expression, is_free, is_threaded, trips
-from kdsl.rewrites.contraction.orders import sink_depths
-from kdsl.rewrites.contraction.packing import Packer, allocate, shapes_for
-from kdsl.rewrites.contraction.sizes import Tile
-from kdsl.rewrites.contraction.vectors import follow_memory
+from kdsl.rewrites.cpu.contraction import sizes
+from kdsl.rewrites.cpu.contraction.blocks import BlockBuilder, Work, packs_left, reads_in_place, share
+from kdsl.rewrites.cpu.contraction.nests import Nest, contraction_around, is_expression, is_free, is_threaded, trips
+from kdsl.rewrites.cpu.contraction.orders import sink_depths
+from kdsl.rewrites.cpu.contraction.packing import Packer, allocate, shapes_for
+from kdsl.rewrites.cpu.contraction.sizes import Tile
+from kdsl.rewrites.cpu.contraction.vectors import follow_memory
+from kdsl.rewrites.cpu.tasks import most_trips
 from kdsl.rewrites.floats import inline_math
 from kdsl.rewrites.nests.tiles import IN_TILE
-from kdsl.rewrites.tasks import most_trips
 from kdsl.rewrites.watching import Topic, remark, step
 
 _FEW_TILES = 2  # of rows, which like `sizes.FEW_ROWS` do not pay for packing

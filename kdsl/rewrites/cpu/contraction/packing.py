@@ -12,10 +12,10 @@ from kdsl.dialects import kd, simd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import counter
 from kdsl.dialects.types import ArrayType, dtype_of, with_lanes
-from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, is_next_element, part_of, trips
-from kdsl.rewrites.contraction.sizes import bytes_of
 from kdsl.rewrites.cpu.accesses import lanes_below, load_rows, store_vector
+from kdsl.rewrites.cpu.contraction import sizes
+from kdsl.rewrites.cpu.contraction.nests import Counters, Nest, is_next_element, part_of, trips
+from kdsl.rewrites.cpu.contraction.sizes import bytes_of
 
 _LINE_BYTES = 64
 

@@ -12,10 +12,10 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import body_ops, yielded
 from kdsl.dialects.types import with_lanes
-from kdsl.rewrites.contraction import sizes
-from kdsl.rewrites.contraction.nests import Counters, Nest, stages_of, trips
-from kdsl.rewrites.contraction.sizes import Tile
 from kdsl.rewrites.cpu.accesses import lanes_below, load_vector, store_vector
+from kdsl.rewrites.cpu.contraction import sizes
+from kdsl.rewrites.cpu.contraction.nests import Counters, Nest, stages_of, trips
+from kdsl.rewrites.cpu.contraction.sizes import Tile
 from kdsl.rewrites.sums import add_with_loss
 
 _LONG_STEP = 4  # ops, past which a narrower tile is not worth compiling

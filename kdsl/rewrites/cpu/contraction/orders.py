@@ -9,7 +9,7 @@ from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
 from kdsl.dialects.copier import Copier
 from kdsl.dialects.structure import AnyLoop, Failing, Loop, body_ops, counter, defined_in, erase, inner_ops, loops_in
-from kdsl.rewrites.contraction.nests import contraction_around, is_expression, is_free, sole_loop
+from kdsl.rewrites.cpu.contraction.nests import contraction_around, is_expression, is_free, sole_loop
 from kdsl.rewrites.watching import remark
 
 
