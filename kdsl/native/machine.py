@@ -2,6 +2,8 @@
 
 import functools
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -50,10 +52,28 @@ class Machine:
         return module
 
     def object_code(self, text: str, *, scheduled: bool = False) -> bytes:
-        return bytes(_target_machine(self).emit_object(self.optimise(text, scheduled=scheduled)))
+        module = self.optimise(text, scheduled=scheduled)
+        with _keeping_order(scheduled):
+            return bytes(_target_machine(self).emit_object(module))
 
     def assembly(self, text: str, *, scheduled: bool = False) -> str:
-        return str(_target_machine(self).emit_assembly(self.optimise(text, scheduled=scheduled)))
+        module = self.optimise(text, scheduled=scheduled)
+        with _keeping_order(scheduled):
+            return str(_target_machine(self).emit_assembly(module))
+
+
+@contextmanager
+def _keeping_order(scheduled: bool) -> Iterator[None]:
+    """To save registers, LLVM's scheduler would run one after the other the vectors that are meant to overlap.
+
+    The option is the whole process's, so nobody else, such as Numba, may use LLVM meanwhile.
+    """
+    with llvm.ffi.lib._lock:
+        llvm.set_option("kdsl", f"-misched-regpressure={not scheduled}")
+        try:
+            yield
+        finally:
+            llvm.set_option("kdsl", "-misched-regpressure=True")
 
 
 _initialising = threading.Lock()

@@ -36,17 +36,13 @@ def _is_brief(loop: Loop, nested: bool) -> bool:
     return hot and (nested or kd.BORDER in loop.attributes) and _is_index(counter(loop))
 
 
-def _is_index(value: SSAValue, depth: int = 6) -> bool:
+def _is_index(value: SSAValue, depth: int = 4) -> bool:
     """Whether `value`, moved or scaled, indexes an array. If so, it cannot go far."""
     for use in value.uses:
         op = use.operation
         if isinstance(op, Access | simd.Load | simd.Store | kd.IndexOp):
             if use.index or isinstance(op, kd.IndexOp):  # the first operand of a store is its value
                 return True
-        elif (
-            depth
-            and op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.maxsi", "arith.minsi")
-            and _is_index(op.results[0], depth - 1)
-        ):
+        elif depth and op.name in ("arith.addi", "arith.subi", "arith.muli") and _is_index(op.results[0], depth - 1):
             return True
     return False

@@ -74,7 +74,11 @@ class _Scheduler:
         if isinstance(loop, kd.ParallelOp) and not (is_one_tile(loop) and loop in plan.vectors):
             jams = plan_jams(plan.vectors, self._processor)
             work = estimate_work(Builder.before(loop), loop, plan.cycles, self._prover)
-            streams = {each: plan_streams(loop, each, work, self._aliasing, self._processor) for each in plan.vectors}
+            streams = {
+                each: plan_streams(loop, each, plan.cycles[each], work, self._aliasing, self._processor)
+                for each, widths in plan.vectors.items()
+                if widths.overlaps
+            }
             self._share_out(loop, plan, jams, work)
         if conditions := [each.is_worth for each in streams.values() if each]:
             b = Builder.after(loop)

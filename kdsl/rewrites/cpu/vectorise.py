@@ -14,7 +14,7 @@ from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop, carried, replace
 from kdsl.native.processor import Processor
 from kdsl.rewrites.combining import Combiner
-from kdsl.rewrites.cpu.streaming import Streams, align
+from kdsl.rewrites.cpu.streaming import NOT_STREAMED, Streamed, Streams
 from kdsl.rewrites.cpu.transposing import TransposingWidener, allocate_tiles
 from kdsl.rewrites.watching import Topic, remark
 
@@ -38,44 +38,57 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
         lanes_end = b.select(b.op("sle", size, _MOST_PRIVATE), lanes_end, loop.lb)
     tiles = allocate_tiles(b, rows, widths.body)
 
-    def stage(
-        start: SSAValue, width: int, partials: Values, *, masked: bool = False, streams: Streams | None = None
-    ) -> tuple[SSAValue, Values]:
-        streamed, overlaps = {}, widths.overlaps and width == widths.body and not masked
-        if streams:  # the first vector is moved up to the loop's start, and the second overlaps it
-            does, lead = align(b, loop, streams, width)
-            start, streamed = b.sub(start, lead), dict.fromkeys(streams.stores, does)
-
+    def vectors(
+        start: SSAValue,
+        stop: SSAValue,
+        width: int,
+        partials: Values,
+        masked: bool = False,
+        streamed: Streamed = NOT_STREAMED,
+    ) -> Values:
         def body(index: SSAValue, values: Values) -> Values:
-            index = b.op("maxsi", index, loop.lb) if streams else index
-            index = b.op("minsi", index, b.sub(end, width)) if overlaps else index
             widener = TransposingWidener(b, lanes, width, processor, rows, tiles, b.sub(end, index) if masked else None)
-            widener.streams.update(streamed)
+            widener.streamed = streamed
             following = widener.run(loop.body.block, [index, *values], carried(loop))
             return [b.select(widener.mask, *pair) for pair in zip(following, values, strict=True)]
 
         b.location = loop.location
-        stop = end if masked else b.sub(lanes_end, b.op("andi", b.sub(lanes_end, start), width - 1))
-        if overlaps:  # unless one masked vector will do
-            is_worth = b.op("sgt", b.sub(end, stop), widths.tail * widths.masked_tail)
-            stop = b.select(b.all([is_worth, b.op("sge", b.sub(end, loop.lb), width)]), end, stop)
         first, last = integer_of(start), integer_of(stop)
         if (
-            kd.SCHEDULED in loop.attributes
-            and first is not None
-            and last is not None
-            and last - first <= _MOST_WRITTEN_OUT * width
+            kd.SCHEDULED not in loop.attributes
+            or first is None
+            or last is None
+            or last - first > _MOST_WRITTEN_OUT * width
         ):
-            for index in range(first, last, width):  # constant indices let small arrays live in registers
-                partials = body(b.constant(index), partials)
-            return stop, partials
-        return stop, b.loop(start, stop, partials, body, step=width, like=loop)
+            return b.loop(start, stop, partials, body, step=width, like=loop)
+        for index in range(first, last, width):  # constant indices let small arrays live in registers
+            partials = body(b.constant(index), partials)
+        return partials
 
-    initial = [b.broadcast(each.start(b), widths.body) for each in combiners]
-    done, partials = stage(loop.lb, widths.body, initial, streams=streams)
+    def whole_until(start: SSAValue, width: int) -> SSAValue:
+        return b.sub(lanes_end, b.op("andi", b.sub(lanes_end, start), width - 1))
+
+    def overlapping(state: Values) -> Values:
+        """A stretch of whole vectors. A lone first one lets the second be aligned; a last one ends with the loop."""
+        start, lead, width = *state, widths.body
+        has_lead = b.op("ne", lead, 0)
+        stop = b.select(has_lead, b.add(start, width), whole_until(start, width))
+        vectors(start, stop, width, (), streamed=streams.starting_at(b, start, width) if streams else NOT_STREAMED)
+        is_worth = b.op("sgt", b.sub(end, stop), widths.tail * widths.masked_tail)  # unless one masked vector will do
+        has_last = b.all([is_worth, b.op("sge", b.sub(end, loop.lb), width)])
+        return [b.any([has_lead, has_last]), b.select(has_lead, b.sub(stop, lead), b.sub(end, width)), stop]
+
+    partials: Values = [b.broadcast(each.start(b), widths.body) for each in combiners]
+    if widths.overlaps:
+        lead = streams.lead(b, widths.body) if streams else b.constant(0)
+        _, done = b.while_([loop.lb, lead], overlapping, lambda state: [state[0], b.constant(0)])
+    else:
+        done = whole_until(loop.lb, widths.body)
+        partials = vectors(loop.lb, done, widths.body, partials)
     loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
     if widths.masked_tail or widths.tail < widths.body:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]
-        done, partials = stage(done, widths.tail, partials, masked=widths.masked_tail)
+        start, done = done, end if widths.masked_tail else whole_until(done, widths.tail)
+        partials = vectors(start, done, widths.tail, partials, widths.masked_tail)
     totals: Values = [each.finish(b, partial) for each, partial in zip(combiners, partials, strict=True)]
     replace(loop, totals if widths.masked_tail or done is end else Copier(b).copy_loop(loop, done, end, totals).results)

@@ -23,7 +23,7 @@ from kdsl.dialects.types import ArrayType, array_type, bit_width, element_of, la
 from kdsl.native.processor import Processor
 from kdsl.rewrites.combining import Combiner
 from kdsl.rewrites.cpu.integers import from_counter, through_floats
-from kdsl.rewrites.cpu.streaming import address_of
+from kdsl.rewrites.cpu.streaming import NOT_STREAMED
 
 _WORTH_SKIPPING = 8.0  # cycles in a branch that pay for testing whether any lane takes it
 
@@ -39,8 +39,7 @@ class Widener(Copier):
     ) -> None:
         super().__init__(builder)
         self._lanes, self._width, self._processor = lanes, width, processor
-        self.streams: dict[kd.StoreOp, SSAValue] = {}
-        """Stores of whole vectors that bypass the caches, if they are aligned and this condition holds."""
+        self.streamed = NOT_STREAMED
         self.mask = mask or builder.constant(True, with_lanes(i1, width))
 
     def run(self, block: Block, arguments: Values, like: Sequence[SSAValue]) -> Values:
@@ -130,11 +129,7 @@ class Widener(Copier):
             b.create(simd.StoreOp, [value, *operands], steps=steps).attributes.update(dict.fromkeys(marks, UnitAttr()))
             return ()
 
-        does = self.streams.get(op) if isinstance(op, kd.StoreOp) else None
-        if does is None or self._width * array_type(op.array).dtype.itemsize < simd.PIECE_BYTES:
-            return store()
-        excess = b.op("andi", address_of(b, operands[0], operands[2:]), simd.PIECE_BYTES - 1)
-        return b.if_(b.op("eq", excess, b.select(does, 0, -1)), lambda: store(simd.STREAMING), store)
+        return b.if_(self.streamed[op], lambda: store(simd.STREAMING), store) if op in self.streamed else store()
 
     def _update(self, op: kd.UpdateOp) -> Values:
         if not any(self._lanes.stride(index) for index in op.indices):  # lanes may share an element
