@@ -28,7 +28,7 @@ _SIMPLE, _DIVISION, _LIBRARY, _ATOMIC = 0.4, 4.5, 16.0, 18.0
 _CALL = 50.0
 _LATENCY = 4.0  # of a floating-point operation that the next iteration waits for
 _MISPREDICTION = 2.0  # on average, for a branch on the data
-_GATHER = 2.4  # for each lane
+_GATHER = 1.8  # for each lane
 _TRANSPOSING, _THROUGH_TILE = 1.0, 3.5  # for each register
 _CACHE_LINE_BITS, _CACHE_MISS = 512, 2.0
 _USUAL_TRIPS, _TRIPS_FROM_DATA = 100, 16
@@ -102,6 +102,8 @@ class Costs:
         if isinstance(loop, scf.WhileOp):
             return 2 * cost  # each step waits for the one before
         cost += sum(self._misses(op, loop) for op in ops if isinstance(op, Access))
+        if rows and rows.lanes.diverges(loop):  # a mask, and a selection of each value that it carries
+            cost += self._registers(64) * _SIMPLE * (3 + 2 * len(carried(loop)))
         if not rows:
             cost += _MISPREDICTION * sum(isinstance(op, scf.IfOp) and _is_unforeseen(op) for op in ops)
         return max(cost, _LATENCY) if any(is_float(value.type) for value in carried(loop)) else cost
@@ -147,9 +149,7 @@ class Costs:
             return plain
         rounds = 2 if bit_width(type.scalar) < 32 else 1  # of shuffles
         if walk := rows.walks.get(op):
-            # A loop of unknown length that could have the lanes itself may be far longer than expected.
-            doubt = 2 if isinstance(walk.along, kd.ParallelOp) else 1
-            return plain + registers * rounds * doubt * _THROUGH_TILE / math.prod(
+            return plain + registers * rounds * _THROUGH_TILE / math.prod(
                 min(expected_trips(each), 16) for each in walk.repeats
             )
         strided = rows.lanes.is_uniform(op.array) and None not in map(rows.lanes.stride, op.indices)

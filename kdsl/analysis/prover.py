@@ -223,6 +223,8 @@ class Prover:
                 yield from ([beyond(self.form(arm))] for arm in arms)
             case ("minsi" | "maxsi", arms) | ("select", (_, *arms)):
                 yield [beyond(self.form(arm)) for arm in arms]
+            case "andi", (whole, mask) if not lower and (integer_of(mask) or 0) < 0:
+                yield [beyond(self.form(whole))]
             case "extent", (length,):
                 yield [beyond(self.form(length)), *[beyond(0)] * (not lower)]
             case "bound", (index, extent):

@@ -30,6 +30,7 @@ from kdsl.codegen.values import (
     call,
     native_type,
     part_types,
+    splat,
 )
 from kdsl.dialects import foreign, kd, launch, packed
 from kdsl.dialects.types import array_type, text_of
@@ -197,7 +198,7 @@ class HostEmitter(AtomicEmitter):
 
         def poll() -> Parts:
             b.store(now, self._last_tick)
-            self._pass_on(b.call(_poll_function(module), []))
+            self._pass_on(b.extract_element(b.call(_poll_function(module), []), I32(0)))
             return ()
 
         self.choose(b.icmp_signed("==", now, b.load(self._last_tick, typ=I32)), [tuple, poll], LIKELY)
@@ -275,17 +276,17 @@ class HostEmitter(AtomicEmitter):
 
 
 def _poll_function(module: Native) -> Native:
-    """POLL behind a convention that saves the integer registers, so that the loops around it keep theirs.
+    """POLL behind a convention that saves all registers, so that the loops around it keep theirs.
 
-    Not `preserve_all`: on x86, LLVM clears the upper halves of the vector registers after it has restored them.
+    The status comes in a wide vector: before any other return, LLVM clears the upper halves that it has just restored.
     """
     if "poll" not in module.globals:
-        function = ir.Function(module, ir.FunctionType(I32, []), "poll")
-        function.linkage, function.calling_convention = "internal", "preserve_mostcc"
+        function = ir.Function(module, ir.FunctionType(ir.VectorType(I32, 8), []), "poll")
+        function.linkage, function.calling_convention = "internal", "preserve_allcc"
         function.attributes.add("noinline")
         function.attributes.add("cold")
         b = ir.IRBuilder(function.append_basic_block())
-        b.ret(call(b, POLL, I32))
+        b.ret(splat(b, call(b, POLL, I32), 8))
     return module.globals["poll"]
 
 

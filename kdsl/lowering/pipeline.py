@@ -19,6 +19,7 @@ from kdsl.lowering.outline import outline_launches
 from kdsl.lowering.races import refuse_visible_races
 from kdsl.lowering.versions import Request, schedule_versions
 from kdsl.native.processor import Gpu, Processor
+from kdsl.rewrites.cpu.blocking import block_transposes
 from kdsl.rewrites.cpu.borders import peel_borders
 from kdsl.rewrites.cpu.contraction.strategy import tile_contractions
 from kdsl.rewrites.cpu.crossings import split_at_crossings
@@ -124,6 +125,7 @@ def _schedule(version: func.FuncOp, prover: Prover, processor: Processor | Gpu) 
         hoist_from_outer_loops(version)  # so that all steps have the same arrays
         tile_time_steps(version, prover, processor)
         tile_contractions(version, prover, processor)
+        block_transposes(version, processor)
         schedule_for_cpu(version, prover, processor)
     else:
         stage_products(version, prover, processor)

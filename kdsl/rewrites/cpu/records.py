@@ -72,6 +72,10 @@ def skip_idle_iterations(loop: scf.ForOp, processor: Processor) -> None:
     replace(loop, state[1:])
 
 
+def is_search(loop: scf.ForOp) -> bool:
+    return bool(_tests(loop))
+
+
 def _tests(loop: scf.ForOp) -> list[Test] | None:
     """One of them holds in each iteration that changes anything. They must depend on what the loop carries."""
     if not loop.iter_args or inner_loops(loop) or kd.SCHEDULED in loop.attributes:

@@ -1,6 +1,7 @@
 """Chooses, for each loop nest, which loop goes to threads, which becomes lanes, and which is jammed."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from xdsl.dialects import func, scf
@@ -21,7 +22,7 @@ from kdsl.dialects.structure import AnyLoop, Failing, Loop, blocks_of, defined_i
 from kdsl.native.processor import Processor
 from kdsl.rewrites.cpu.collapse import lengthen, sole_inner_loop
 from kdsl.rewrites.cpu.jam import is_one_tile, plan_jams, unroll_and_jam
-from kdsl.rewrites.cpu.records import skip_idle_iterations
+from kdsl.rewrites.cpu.records import is_search, skip_idle_iterations
 from kdsl.rewrites.cpu.streaming import Streams, plan_streams
 from kdsl.rewrites.cpu.tasks import estimate_work, share_out
 from kdsl.rewrites.cpu.vectorise import vectorise
@@ -31,6 +32,8 @@ from kdsl.rewrites.watching import Topic, remark, step
 _TAIL_CYCLES, _REDUCTION_CYCLES = 12.0, 10.0
 _CROWDING = 2  # of the caches, where each lane has arrays of its own
 _LEAST_VECTORS_IN_PART = 64
+_MOST_PRIVATE = 1 << 13  # elements in an array of which each lane is to have its own
+_LONGEST_WALK, _LONGEST_REPEATED_WALK = 200, 128
 _MOST_IN_ORDER = 100  # ops, as each pair of accesses is compared
 
 
@@ -39,7 +42,8 @@ class _Plan:
     cost: float
     vectors: dict[Loop, Widths] = field(default_factory=dict)
     cycles: dict[AnyLoop, float] = field(default_factory=dict)  # of one iteration, without the loops inside
-    serial: list[scf.ForOp] = field(default_factory=list)  # the innermost loops that are left as scalars
+    serial: list[scf.ForOp] = field(default_factory=list)  # searches for a record
+    fallbacks: dict[Loop, "_Plan"] = field(default_factory=dict)  # for the sizes that a loop's lanes do not suit
 
 
 @step
@@ -66,6 +70,7 @@ class _Scheduler:
         self._prover, self._processor = prover, processor
         self._aliasing, self._costs = Aliasing(function), Costs(processor, prover)
         self._rows: dict[Loop, Rows] = {}
+        self._along_rows: set[Loop] = set()  # the innermost loops that gain from vectors, with no shuffles
 
     def schedule(self, loop: Loop) -> None:
         plan = self._plan(loop)
@@ -83,13 +88,36 @@ class _Scheduler:
         if conditions := [each.is_worth for each in streams.values() if each]:
             b = Builder.after(loop)
             b.if_(b.any(conditions), lambda: b.create(simd.FenceOp).results)
-        for vector, widths in plan.vectors.items():
-            inline_math(vector)
-            vectorise(vector, widths, self._rows[vector], self._processor, streams.get(vector))
-        for search in plan.serial:
-            skip_idle_iterations(search, self._processor)
+        self._vectorise(plan, streams)
         for outer, factor in jams.items():
             unroll_and_jam(outer, factor)
+
+    def _vectorise(self, plan: _Plan, streams: Mapping[Loop, Streams | None]) -> None:
+        for loop, widths in plan.vectors.items():
+            inline_math(loop)
+            suits = self._suits(Builder.before(loop), loop) if loop in plan.fallbacks else None
+            vectorise(loop, widths, self._rows[loop], self._processor, streams.get(loop), suits)
+            if loop in plan.fallbacks and loop.parent is not None:
+                self._vectorise(plan.fallbacks[loop], {})
+        for search in plan.serial:
+            skip_idle_iterations(search, self._processor)
+
+    def _suits(self, b: Builder, loop: Loop) -> SSAValue:
+        """Whether the arrays of each lane are small, and the rows that could have lanes of their own are short."""
+        tests = [b.op("sle", b.trip_count(each.lb, each.ub), most) for each, most in self._long_walks(loop).items()]
+        for op in self._rows[loop].lanes.allocations:
+            size = functools.reduce(lambda x, y: b.op("minsi", b.mul(x, y), _MOST_PRIVATE + 1), op.shape, b.constant(1))
+            tests.append(b.op("sle", size, _MOST_PRIVATE))
+        return b.all(tests)
+
+    def _long_walks(self, loop: Loop) -> dict[Loop, int]:
+        """The loops along rows that do better by themselves beyond some length."""
+        inside, found = defined_in(loop), {}
+        for walk in self._rows[loop].walks.values():
+            along = walk.along
+            if inside.isdisjoint((along.lb, along.ub)) and integer_of(along.ub) is None and along in self._along_rows:
+                found[along] = _LONGEST_REPEATED_WALK if walk.repeats else _LONGEST_WALK
+        return found
 
     def _share_out(self, loop: kd.ParallelOp, plan: _Plan, jams: dict[kd.ParallelOp, int], work: SSAValue) -> None:
         grains = jams | {vector: widths.body for vector, widths in plan.vectors.items()}
@@ -102,7 +130,8 @@ class _Scheduler:
         shared = list(dict.fromkeys(array for each in dependences for array in updated_together(each)))
         if len(nest) > 1:
             lengthen(nest, grains.get(nest[-1], 1) * (_LEAST_VECTORS_IN_PART if nest[-1] in plan.vectors else 1))
-        share_out(loop, grains.get(loop, 1), work, shared)
+        b, grain = Builder.before(loop), grains.get(loop, 1)
+        share_out(loop, b.select(self._suits(b, loop), grain, 1) if loop in plan.fallbacks else grain, work, shared)
 
     def _allows_lanes(self, loop: scf.ForOp) -> bool:
         """Of a serial loop, whose dependences may all run forwards, as in `a[i] = a[i + 1]`."""
@@ -132,12 +161,15 @@ class _Scheduler:
                 best.vectors | inner.vectors,
                 best.cycles | inner.cycles,
                 best.serial + inner.serial,
+                best.fallbacks | inner.fallbacks,
             )
         if isinstance(loop, scf.WhileOp) or any(map(is_in_lanes, loop.body.block.ops)) or integer_of(loop.step) != 1:
             return best
         if isinstance(loop, scf.ForOp) and not self._allows_lanes(loop):
-            best.serial += [loop] * (not inner_loops(loop))
-            return best
+            if inner_loops(loop) or not is_search(loop):
+                return best
+            self._along_rows.add(loop)
+            return _Plan(best.cost, cycles=best.cycles, serial=[loop])
         if not (lanes := Lanes(loop)).possible:
             remark(
                 loop,
@@ -160,4 +192,13 @@ class _Scheduler:
             remark(loop, "its accesses and operations are estimated to be faster as scalars", topic=Topic.NO_LANES)
             return best
         nest = [inner for inner in loop.walk() if isinstance(inner, AnyLoop)]
-        return _Plan(cost, {loop: widths}, {each: costs.own(each) / widths.body for each in nest})
+        if len(nest) == 1 and all(
+            lanes.is_uniform(op.array, *op.indices) or is_contiguous(op, lanes) for op in accesses_in(loop)
+        ):
+            self._along_rows.add(loop)
+        for op in lanes.allocations:
+            remark(loop, "each lane has its own {}, unless that has over {} elements", op.result, _MOST_PRIVATE)
+        for along, most in (walks := self._long_walks(loop)).items():
+            remark(loop, "or the lanes go to {}, if that has over {} iterations", along, most)
+        fallbacks = {loop: best} if lanes.allocations or walks else {}
+        return _Plan(cost, {loop: widths}, {each: costs.own(each) / widths.body for each in nest}, [], fallbacks)

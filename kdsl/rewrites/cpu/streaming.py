@@ -20,7 +20,8 @@ from kdsl.native.processor import Processor
 from kdsl.rewrites.watching import remark
 
 _LINE_BYTES = 64
-_SHORTEST_ROW = 1 << 14  # bytes, as the lines at its ends are written in parts, and have to be waited for
+# In bytes. An ordinary store at an unaligned end has to wait for its line.
+_SHORTEST_ROW, _SHORTEST_UNALIGNED_ROW = 1 << 10, 1 << 14
 _MOST_CYCLES_PER_BYTE = 0.6  # beyond which memory is not what a loop waits for
 _LARGEST_CACHE = 32 << 20  # a larger one is shared by many more cores
 _MOST_BYTES_PER_CYCLE = 64
@@ -41,16 +42,23 @@ class Streams:
         """How many lanes before the loop's first the first store's cache line begins; 0 if it does not stream."""
         size = array_type(self.stores[0].array).dtype.itemsize
         excess = b.op("andi", self._address(b, self.stores[0], self.loop.lb), min(_LINE_BYTES, width * size) - 1)
-        return b.select(self._does(b, width), b.op("shrui", excess, size.bit_length() - 1), 0)
+        return b.select(
+            b.all([self.is_worth, self._has(b, _SHORTEST_UNALIGNED_ROW)]),
+            b.op("shrui", excess, size.bit_length() - 1),
+            0,
+        )
 
     def starting_at(self, b: Builder, start: SSAValue, width: int) -> Streamed:
         wide = (op for op in self.stores if width * array_type(op.array).dtype.itemsize >= PIECE_BYTES)
         excesses = {op: b.op("andi", self._address(b, op, start), PIECE_BYTES - 1) for op in wide}
-        return {op: b.all([self._does(b, width), b.op("eq", excess, 0)]) for op, excess in excesses.items()}
+        ends = b.op("ori", *(self._address(b, self.stores[0], end) for end in (self.loop.lb, self.loop.ub)))
+        is_aligned = b.all([b.op("eq", b.op("andi", ends, PIECE_BYTES - 1), 0), self._has(b, _SHORTEST_ROW)])
+        does = b.all([self.is_worth, b.any([is_aligned, self._has(b, _SHORTEST_UNALIGNED_ROW)])])
+        return {op: b.all([does, b.op("eq", excess, 0)]) for op, excess in excesses.items()}
 
-    def _does(self, b: Builder, width: int) -> SSAValue:
-        least = max(_SHORTEST_ROW // array_type(self.stores[0].array).dtype.itemsize, 2 * width)
-        return b.all([self.is_worth, b.op("sge", b.trip_count(self.loop.lb, self.loop.ub), least)])
+    def _has(self, b: Builder, size: int) -> SSAValue:
+        least = size // array_type(self.stores[0].array).dtype.itemsize
+        return b.op("sge", b.trip_count(self.loop.lb, self.loop.ub), least)
 
     def _address(self, b: Builder, store: kd.StoreOp, iteration: SSAValue) -> SSAValue:
         type, elements = array_type(store.array), iteration

@@ -15,7 +15,7 @@ from kdsl.analysis.memory import foreign_calls_in
 from kdsl.analysis.prover import Prover
 from kdsl.analysis.reductions import Reduction
 from kdsl.dialects import kd, launch
-from kdsl.dialects.builder import Builder, Values
+from kdsl.dialects.builder import Builder, Operand, Values
 from kdsl.dialects.structure import AnyLoop, Loop, defined_in, inner_ops
 from kdsl.dialects.types import ArrayType, array_type, dtype_of
 from kdsl.interface.abi import UNKNOWN_WORK
@@ -39,6 +39,7 @@ def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: 
     def work(current: AnyLoop) -> SSAValue | None:
         if isinstance(current, scf.WhileOp) or (trips := most_trips(b, current, inside, prover)) is None:
             return None
+        trips = b.ceil_div(b.clamp(trips, 0, _MOST_TRIPS), current.step)
         each = b.constant(max(1, round(cycles[current] * _SCALE)))
         for tasks in (op for op in usual_ops(current.body.block) if isinstance(op, launch.TasksOp)):
             if tasks.work in inside:
@@ -48,7 +49,7 @@ def estimate_work(b: Builder, loop: Loop, cycles: dict[AnyLoop, float], prover: 
             if (part := work(inner)) is None:
                 return None
             each = b.add(each, part)
-        return b.mul(b.clamp(trips, 0, _MOST_TRIPS), b.op("minsi", each, _MOST_WORK))
+        return b.mul(trips, b.op("minsi", each, _MOST_WORK))
 
     total = work(loop)
     return b.constant(UNKNOWN_WORK) if total is None else b.op("divui", total, _SCALE)
@@ -63,7 +64,7 @@ def most_trips(b: Builder, loop: Loop, inside: set[SSAValue], prover: Prover) ->
     return None if most is None else evaluate(b, most, {})
 
 
-def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[SSAValue]) -> None:
+def share_out(loop: kd.ParallelOp, grain: Operand, work: SSAValue, shared: Sequence[SSAValue]) -> None:
     """Move `loop` into a task, over multiples of `grain` iterations. `shared` are the arrays that it reduces into."""
     how = ", in chunks whose results are combined in order" if loop.iter_args or shared else ""
     remark(loop, "threaded, if it has enough work{}", how, topic=Topic.THREADS)
@@ -72,7 +73,7 @@ def share_out(loop: kd.ParallelOp, grain: int, work: SSAValue, shared: Sequence[
     b, lower, upper = Builder.after(loop), loop.lb, loop.ub
     units = b.ceil_div(b.trip_count(lower, upper), grain)
 
-    def run(first: SSAValue, last: SSAValue, size: SSAValue | int, initial: Values = ()) -> Values:
+    def run(first: SSAValue, last: SSAValue, size: Operand, initial: Values = ()) -> Values:
         stop = b.op("minsi", b.mul(last, size), b.trip_count(lower, upper))
         loop.set_operands([b.add(lower, b.mul(first, size)), b.add(lower, stop), loop.step, *initial])
         b.insert(loop)

@@ -1,6 +1,8 @@
 """Widens accesses whose lanes lie in different rows: pieces of rows move whole, and are transposed in registers."""
 
-from xdsl.dialects.builtin import DenseArrayBase, i64
+import functools
+
+from xdsl.dialects.builtin import DenseArrayBase
 from xdsl.ir import Operation, SSAValue
 
 from kdsl.analysis.lanes import Lanes, inner_axis
@@ -12,10 +14,11 @@ from kdsl.dialects.structure import Access, Loop, carried, counter, defined_in
 from kdsl.dialects.types import ArrayType, array_type
 from kdsl.native.processor import Processor
 from kdsl.rewrites.cpu.accesses import lanes_below, load_rows, load_vector, store_rows, store_vector
+from kdsl.rewrites.cpu.exchange import Exchange
 from kdsl.rewrites.cpu.widen import Widener
 
-_TILES_BYTES = 1 << 15  # of those that one loop walks, together
-_LONGEST_TILE = 512
+_TILES_BYTES = 1 << 14  # of those that one loop walks, together
+_LONGEST_TILE = 128
 
 type Tiles = dict[Access, SSAValue]
 """For each access that walks along rows, an array with a vector of all lanes for each of some steps."""
@@ -100,59 +103,20 @@ class TransposingWidener(Widener):
                     b.op("eq", self.get(counter(each)), self.get(each.lb)) for each in self._rows.walks[load].repeats
                 ]
                 is_stale = b.any([b.op("sgt", b.sub(upper, lower), most), b.all(firsts)])
-                b.if_(is_stale, lambda: self._exchange(load, op, start, length))  # noqa: B023
+                b.if_(is_stale, lambda: self._exchange(load, op, start, length).fill())  # noqa: B023
             values = b.loop(0, length, values, body, like=op)
             for store in (each for each in walkers if isinstance(each, kd.StoreOp)):
-                self._exchange(store, op, start, length)
+                self._exchange(store, op, start, length).empty()
             return values
 
         results = b.loop(lower, upper, self._shaped(op.iter_args, carried(op)), part, step=most, name="part")
         b.last.attributes.update({key: mark for key, mark in op.attributes.items() if key == kd.ACCURATE})
         return results
 
-    def _exchange(self, op: Moved, along: Loop, start: SSAValue, length: SSAValue) -> Values:
-        """Fill the tile of a load, or empty that of a store. What whole pieces leave over goes element by element."""
-        b, tile, array, axis = self.b, self._tiles[op], self.get(op.array), inner_axis(op.array) or 0
+    def _exchange(self, op: Moved, along: Loop, start: SSAValue, length: SSAValue) -> Exchange:
+        origin, axis = self.get_all(op.indices), inner_axis(op.array) or 0
+        offsets = offsets_from(op.indices[axis], counter(along), defined_in(along)) or ()
+        origin[axis] = functools.reduce(self.b.add, self.get_all(offsets), start)
         moves = [self._lanes.stride(index) or 0 for index in op.indices]
-        origin = self.get_all(op.indices)
-        origin[axis] = start
-        for offset in offsets_from(op.indices[axis], counter(along), defined_in(along)) or ():
-            origin[axis] = b.add(origin[axis], self.get(offset))
-
-        def place(lane: SSAValue, step: SSAValue) -> list[SSAValue]:
-            pairs = enumerate(zip(origin, moves, strict=True))
-            return [b.add(index, step if at == axis else b.mul(lane, move)) for at, (index, move) in pairs]
-
-        size = array_type(op.array).dtype.itemsize
-        width = min(self._width, self._register_bytes // size)
-        piece, steps = min(simd.PIECE_BYTES // size, width), DenseArrayBase.from_list(i64, moves)
-        whole_lanes = b.op("andi", self._count, -width)
-        whole_steps = b.op("andi", length, -piece)
-
-        def move_pieces(lane: SSAValue, step: SSAValue) -> Values:
-            inside = [[b.add(step, column), lane] for column in range(piece)]
-            if isinstance(op, kd.StoreOp):
-                return store_rows(
-                    b, [load_vector(b, tile, at, width) for at in inside], array, place(lane, step), steps
-                )
-            for column, at in zip(load_rows(b, array, place(lane, step), steps, piece, width), inside, strict=True):
-                store_vector(b, column, tile, at)
-            return ()
-
-        def move_element(lane: SSAValue, step: SSAValue) -> None:
-            if isinstance(op, kd.StoreOp):
-                b.store(b.load(tile, [step, lane]), array, place(lane, step))
-            else:
-                b.store(b.load(array, place(lane, step)), tile, [step, lane])
-
-        def whole_rows(lane: SSAValue, _: Values) -> Values:
-            return b.loop(0, whole_steps, (), lambda step, _: move_pieces(lane, step), step=piece, name="step")
-
-        def rest_of_row(lane: SSAValue) -> None:
-            b.each(
-                b.select(b.op("slt", lane, whole_lanes), whole_steps, 0), length, lambda step: move_element(lane, step)
-            )
-
-        b.loop(0, whole_lanes, (), whole_rows, step=width, name="lane")
-        b.each(b.select(b.op("eq", whole_steps, length), whole_lanes, 0), self._count, rest_of_row)
-        return ()
+        width = min(self._width, self._register_bytes // array_type(op.array).dtype.itemsize)
+        return Exchange(self.b, self._tiles[op], self.get(op.array), origin, moves, self._count, length, width)

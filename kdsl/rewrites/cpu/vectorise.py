@@ -1,7 +1,5 @@
 """Turns the iterations of a parallel loop into lanes, for any number of them."""
 
-import functools
-
 from xdsl.ir import SSAValue
 
 from kdsl.analysis.lanes import Lanes
@@ -9,7 +7,6 @@ from kdsl.analysis.rows import Rows
 from kdsl.analysis.widths import Widths
 from kdsl.dialects import kd
 from kdsl.dialects.builder import Builder, Values
-from kdsl.dialects.copier import Copier
 from kdsl.dialects.opcodes import integer_of
 from kdsl.dialects.structure import Loop, carried, replace
 from kdsl.native.processor import Processor
@@ -19,11 +16,20 @@ from kdsl.rewrites.cpu.transposing import TransposingWidener, allocate_tiles
 from kdsl.rewrites.watching import Topic, remark
 
 _MOST_WRITTEN_OUT = 3  # vectors
-_MOST_PRIVATE = 1 << 13  # elements in an array of which each lane is to have its own
 
 
-def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, streams: Streams | None = None) -> None:
-    """for i in 0..n  ->  whole vectors of `body` lanes; then vectors of `tail` lanes, masked or with a scalar rest."""
+def vectorise(
+    loop: Loop,
+    widths: Widths,
+    rows: Rows,
+    processor: Processor,
+    streams: Streams | None = None,
+    suits: SSAValue | None = None,
+) -> None:
+    """for i in 0..n  ->  whole vectors of `body` lanes; then vectors of `tail` lanes, masked or with a scalar rest.
+
+    Unless `suits` holds, all iterations are the rest, which is then the loop itself with all that is in it.
+    """
     b, lanes, combiners = Builder.before(loop), Lanes(loop), Combiner.of(loop)
     tail = "masked" if widths.masked_tail else "scalar"
     remark(loop, "vectorised: {} lanes at a time, with a {} tail", widths.body, tail, topic=Topic.LANES)
@@ -31,11 +37,8 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
         remark(loop, "neighbouring elements of {} move together, and are transposed in registers", array)
     for array in dict.fromkeys(op.array for op in rows.walks):
         remark(loop, "the lanes' rows of {} go through a transposed tile", array)
-    end = lanes_end = b.op("maxsi", loop.ub, loop.lb)
-    for op in lanes.allocations:
-        remark(loop, "each lane has its own {}, unless that has over {} elements", op.result, _MOST_PRIVATE)
-        size = functools.reduce(lambda x, y: b.op("minsi", b.mul(x, y), _MOST_PRIVATE + 1), op.shape, b.constant(1))
-        lanes_end = b.select(b.op("sle", size, _MOST_PRIVATE), lanes_end, loop.lb)
+    last = b.op("maxsi", loop.ub, loop.lb)
+    end = last if suits is None else b.select(suits, last, loop.lb)
     tiles = allocate_tiles(b, rows, widths.body)
 
     def vectors(
@@ -66,7 +69,7 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
         return partials
 
     def whole_until(start: SSAValue, width: int) -> SSAValue:
-        return b.sub(lanes_end, b.op("andi", b.sub(lanes_end, start), width - 1))
+        return b.sub(end, b.op("andi", b.sub(end, start), width - 1))
 
     def overlapping(state: Values) -> Values:
         """A stretch of whole vectors. A lone first one lets the second be aligned; a last one ends with the loop."""
@@ -85,10 +88,13 @@ def vectorise(loop: Loop, widths: Widths, rows: Rows, processor: Processor, stre
     else:
         done = whole_until(loop.lb, widths.body)
         partials = vectors(loop.lb, done, widths.body, partials)
-    loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
+    accurate = loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
     if widths.masked_tail or widths.tail < widths.body:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]
         start, done = done, end if widths.masked_tail else whole_until(done, widths.tail)
         partials = vectors(start, done, widths.tail, partials, widths.masked_tail)
     totals: Values = [each.finish(b, partial) for each, partial in zip(combiners, partials, strict=True)]
-    replace(loop, totals if widths.masked_tail or done is end else Copier(b).copy_loop(loop, done, end, totals).results)
+    if done is last:
+        return replace(loop, totals)
+    loop.set_operands([done, last, loop.step, *totals])
+    loop.attributes.update({} if accurate is None or suits is None else {kd.ACCURATE: accurate})
