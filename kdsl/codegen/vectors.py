@@ -148,9 +148,8 @@ class RowsAccess(VectorAccess):
             rows, columns = self._rows(), []
             for start in range(0, length, size):
                 piece = ir.VectorType(self._element, min(size, length - start))
-                loaded = (b.load(self._beside(row, start), typ=piece, align=self._align) for row in rows)
-                pieces = [_pick(b, each, [at % piece.count for at in range(size)]) for each in loaded]
-                columns += _transposed(b, [_joined(b, pieces[row::size]) for row in range(size)])[: piece.count]
+                joined = [_joined(b, [self._piece(row, start, piece) for row in rows[at::size]]) for at in range(size)]
+                columns += _transposed(b, joined)[: piece.count]
         return [from_stored(b, column, type) for column in columns]
 
     def store_rows(self, values: Sequence[Native]) -> None:
@@ -166,6 +165,10 @@ class RowsAccess(VectorAccess):
             for at, (part, vectors) in enumerate(zip(parts, turned, strict=True)):
                 piece = _pick(b, vectors[lane % size], [lane // size * size + column for column in range(len(part))])
                 b.store(piece, self._beside(row, at * size), align=self._align)
+
+    def _piece(self, row: Native, start: int, type: Native) -> Native:
+        piece = self._b.load(self._beside(row, start), typ=type, align=self._align)
+        return _pick(self._b, piece, [at % type.count for at in range(self._piece_size())])
 
     def _piece_size(self) -> int:
         return min(PIECE_BYTES // self._align, self._lanes)

@@ -17,7 +17,7 @@ from kdsl.runtime.libraries import is_cupy, is_jax
 from kdsl.runtime.objects import ARRAY_WRITEABLE
 from kdsl.runtime.pytorch import exportable, is_torch
 
-SHORT_EXTENTS = range(2, 17)
+SHORT_EXTENTS, SHORT_HEIGHTS = range(2, 17), range(2, 9)
 FEWEST_FOR_SHORT = 1024  # elements
 _MEANING_METHODS = ("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "__mul__")
 
@@ -144,6 +144,12 @@ def short_extent(array: Array) -> int:
     return shape[-1] if len(shape) > 1 and shape[-1] in SHORT_EXTENTS and math.prod(shape) >= FEWEST_FOR_SHORT else 0
 
 
+def short_height(array: Array) -> int:
+    """How many short rows each of many small matrices has; otherwise 0."""
+    is_small = len(array.shape) > 2 and short_extent(array) and array.shape[-2] in SHORT_HEIGHTS
+    return array.shape[-2] if is_small else 0
+
+
 def pitch(array: Array) -> int:
     """The length of short rows that lie end to end; otherwise 0."""
     extent, size = short_extent(array), array.spec.dtype.itemsize
@@ -152,8 +158,8 @@ def pitch(array: Array) -> int:
 
 def _notable_extents(array: Array, broadcasts: bool) -> tuple[tuple[int, int], ...]:
     ones = [(axis, 1) for axis, extent in enumerate(array.shape) if extent == 1 and broadcasts]
-    short = [(len(array.shape) - 1, extent)] if (extent := short_extent(array)) else []
-    return () if array.address is None else (*ones, *short)
+    last = (len(array.shape) - 2, short_height(array)), (len(array.shape) - 1, short_extent(array))
+    return () if array.address is None else (*ones, *(pair for pair in last if pair[1]))
 
 
 def layouts_of(arrays: Mapping[int, Array], written: frozenset[int], broadcasts: bool) -> dict[int, Layout]:

@@ -15,7 +15,7 @@ from kdsl.interface.program import ABSENT, Read
 from kdsl.interface.signature import Argument, ArrayResult, Constant, Record, ScalarSpec, Signature, Spec, array_results
 from kdsl.runtime import pytorch
 from kdsl.runtime.arguments import Leaf, Scalar
-from kdsl.runtime.arrays import Array, address_alignment, short_extent
+from kdsl.runtime.arrays import Array, address_alignment, short_extent, short_height
 from kdsl.runtime.conversion import DeviceConverter, TensorConverter
 from kdsl.runtime.dlpack import type_code
 from kdsl.runtime.entry import new_entry
@@ -221,6 +221,7 @@ class _RowWriter:
             broadcasts=self._version.program.broadcasts,
             ones=sum(1 << axis for axis, extent in layout.extents if extent == 1),
             short_extent=short_extent(array),
+            short_height=short_height(array),
             pitch=layout.pitch,
             flag_mask=flag_mask,
             flags=0 if layout.read_only else flag_mask,

@@ -70,6 +70,7 @@ class Step(ctypes.Structure):
         ("broadcasts", c_int64),  # whether extents of 1 count
         ("ones", c_int64),  # a bit for each axis whose extent is 1, if they count
         ("short_extent", c_int64),  # as `arrays.short_extent` gives it
+        ("short_height", c_int64),
         ("pitch", c_int64),
         ("flag_mask", c_int64),
         ("flags", c_int64),

@@ -6,7 +6,7 @@ from kdsl.interface.abi import DLTensor, PackedValue, Tag
 from kdsl.interface.signature import MAX_EXTENT
 from kdsl.native.words import Operand, Struct, Word
 from kdsl.native.writer import Function, inlined
-from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS
+from kdsl.runtime.arrays import FEWEST_FOR_SHORT, SHORT_EXTENTS, SHORT_HEIGHTS
 from kdsl.runtime.objects import PY_EQ, CupyOffsets, Dtype, Object, Tuple
 from kdsl.runtime.table import Check, Frame, Step
 
@@ -135,6 +135,9 @@ def _match_layout(f: Function, step: Struct, given: Struct, tensor: Struct, fram
         with f.if_(step.short_extent):
             is_packed = (shape[ndim * 2 - 1] == 1) & (shape[ndim * 2 - 2] == last.value)
             f.return_if(is_packed.choose(last.value, 0) != step.pitch, False)
+            height = shape[ndim - 2]
+            is_small = (ndim > 2) & (height >= SHORT_HEIGHTS.start) & (height < SHORT_HEIGHTS.stop)
+            f.return_if(is_small.choose(height, 0) != step.short_height, False)
     return size.value
 
 

@@ -1,6 +1,7 @@
 """Cuts a nest that reads an array across its rows into blocks, so that it reads and writes long pieces of rows."""
 
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
@@ -18,7 +19,6 @@ from kdsl.dialects.structure import (
     counter,
     defined_in,
     enclosing,
-    erase,
     inner_ops,
     loops_in,
 )
@@ -26,11 +26,11 @@ from kdsl.dialects.types import ArrayType, array_type
 from kdsl.native.processor import Processor
 from kdsl.rewrites.cpu.collapse import sole_inner_loop
 from kdsl.rewrites.cpu.exchange import Exchange
-from kdsl.rewrites.watching import Topic, remark, step
+from kdsl.rewrites.watching import remark, step
 
 _READ_BYTES, _PADDING_BYTES = 256, 64  # of each row; the padding spreads a tile's rows over the sets of a cache
 _LONGEST_ROW = 1024
-_CACHED_SHARE = 4  # of the last cache, up to which an array is not prefetched
+_CACHED_SHARE = 4  # of the last cache, up to which a nest does better as it is
 _SHORTEST = 17
 _MOST_TILES = 4
 _PLACED = (kd.SCHEDULED, kd.LANES, kd.TASKS, kd.BORDER)
@@ -92,21 +92,20 @@ class _Blocks(Copier):
         loads: list[kd.LoadOp],
         processor: Processor,
     ) -> None:
-        super().__init__(Builder.before(outer))
+        super().__init__(Builder.after(outer))
         self._outer, self._inner, self._rows, self._columns, self._loads = outer, inner, rows, columns, loads
         sizes = [array_type(op.array).dtype.itemsize for op in loads]
         self._register_bytes, self._height = processor.vector_bits // 8, _READ_BYTES // max(sizes)
         fitting = processor.second_cache // 2 // (self._height * sum(sizes))
         self._length = min(_LONGEST_ROW, 1 << max(fitting, _PADDING_BYTES).bit_length() - 1)
-        self._cached_bytes = processor.last_cache // _CACHED_SHARE
+        self._least = processor.last_cache // _CACHED_SHARE // max(sizes)
         self._tiles: dict[Operation, SSAValue] = {}
         self._place: Values = ()
 
     def build(self) -> None:
         b, rows, columns = self.b, self._rows, self._columns
         for loop in (rows, columns):
-            remark(loop, "tiled into blocks, for which what is read across its rows is transposed first")
-            remark(loop, "threaded, by blocks", topic=Topic.THREADS)
+            remark(loop, "tiled if it has over {} iterations in all: each block is transposed first", self._least)
 
         def blocks(loop: kd.ParallelOp, size: int, body: Callable[[SSAValue, SSAValue], Values]) -> Values:
             def block(number: SSAValue, _: Values) -> Values:
@@ -115,10 +114,15 @@ class _Blocks(Copier):
 
             return b.loop(0, b.ceil_div(b.trip_count(loop.lb, loop.ub), size), (), block, parallel=True, name="block")
 
-        blocks(
-            rows, self._height, lambda *down: blocks(columns, self._length, lambda *along: self._block(*down, *along))
-        )
-        erase(self._outer)
+        def all_blocks() -> Values:
+            return blocks(rows, self._height, lambda *down: blocks(columns, self._length, partial(self._block, *down)))
+
+        def as_it_is() -> Values:
+            b.insert(self._outer)
+            return ()
+
+        counts = [b.op("minsi", b.trip_count(loop.lb, loop.ub), self._least) for loop in (rows, columns)]
+        b.if_(b.op("sgt", b.product(counts), self._least), all_blocks, as_it_is)
 
     def _block(self, top: SSAValue, height: SSAValue, left: SSAValue, length: SSAValue) -> Values:
         b, along, inside = self.b, Lanes(self._columns), defined_in(self._outer)
@@ -131,8 +135,7 @@ class _Blocks(Copier):
             origin = [corner.recompute(index, inside.__contains__) for index in op.indices]
             moves = [along.stride(index) or 0 for index in op.indices]
             width = self._register_bytes // dtype.itemsize
-            is_far = b.op("sgt", b.product(b.shape(op.array)), self._cached_bytes // dtype.itemsize)
-            Exchange(b, tile, op.array, origin, moves, length, height, width).fill(is_far)
+            Exchange(b, tile, op.array, origin, moves, length, height, width).fill(prefetches=True)
 
         def element(row: SSAValue, column: SSAValue) -> Values:
             self.values = {counter(self._rows): b.add(top, row), counter(self._columns): b.add(left, column)}

@@ -28,19 +28,19 @@ class Exchange:
     length: SSAValue
     width: int  # rows that move together
 
-    def fill(self, prefetches: SSAValue | None = None) -> Values:
+    def fill(self, *, prefetches: bool = False) -> Values:
         """A processor finds short pieces of rows too late by itself."""
         return self._move(is_load=True, prefetches=prefetches)
 
     def empty(self) -> Values:
-        return self._move(is_load=False, prefetches=None)
+        return self._move(is_load=False, prefetches=False)
 
     def _place(self, row: Operand, step: SSAValue) -> list[SSAValue]:
         b, axis = self.b, array_type(self.array).unit_axis
         pairs = enumerate(zip(self.origin, self.moves, strict=True))
         return [b.add(index, step if at == axis else b.mul(row, move)) for at, (index, move) in pairs]
 
-    def _move(self, *, is_load: bool, prefetches: SSAValue | None) -> Values:
+    def _move(self, *, is_load: bool, prefetches: bool) -> Values:
         """What whole pieces leave over goes element by element."""
         b, tile, array, width, size = self.b, self.tile, self.array, self.width, array_type(self.array).dtype.itemsize
         piece, steps = min(simd.PIECE_BYTES // size, width), DenseArrayBase.from_list(i64, list(self.moves))
@@ -61,9 +61,9 @@ class Exchange:
             b.loop(0, b.add(self.length, _LINE_BYTES // size - 1), (), line, step=_LINE_BYTES // size, name="line")
 
         def move_rows(row: SSAValue, _: Values) -> Values:
-            if prefetches is not None:
+            if prefetches:
                 first = b.add(row, max(_ROWS_AHEAD, width))
-                b.each(first, b.add(first, b.select(prefetches, width, 0)), prefetch)
+                b.each(first, b.add(first, width), prefetch)
             return b.loop(0, whole_steps, (), lambda step, _: move_pieces(row, step), step=piece, name="step")
 
         def move_element(row: SSAValue, step: SSAValue) -> None:
