@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from kdsl.dialects import kd
 from kdsl.dialects.opcodes import integer_of
-from kdsl.dialects.structure import Loop, body_ops, captured_by, counter, enclosing, inner_ops
+from kdsl.dialects.structure import Loop, body_ops, captured_by, counter, enclosing, inner_ops, loop_counted_by
 
 
 class Sources:
@@ -82,3 +82,11 @@ def is_depth_of_rows(loop: Loop) -> bool:
     loads = [op for op in inner_ops(loop) if isinstance(op, kd.LoadOp) and op.indices]
     uses = {sources(*op.operands) & counters for op in loads if counter(loop) in sources(op.indices[-1])}
     return uses >= {frozenset({each}) for each in counters} and counters not in uses
+
+
+def has_product(op: Operation) -> bool:
+    """Whether one block in it loads like `a[i, k]` and `b[k, j]`: by a shared counter, and each by one of its own."""
+    sources, by_block = Sources(), dict[Block | None, set[frozenset[SSAValue]]]()
+    for load in (inner for inner in op.walk() if isinstance(inner, kd.LoadOp) and len(inner.indices) > 1):
+        by_block.setdefault(load.parent, set()).add(frozenset(filter(loop_counted_by, sources(*load.indices))))
+    return any(x & y and x - y and y - x for uses in by_block.values() for x, y in itertools.combinations(uses, 2))

@@ -9,11 +9,10 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from kdsl.analysis.brevity import brief_extent
-from kdsl.analysis.nests import contraction_in
+from kdsl.analysis.nests import has_product
 from kdsl.analysis.overwrites import unread_arrays
 from kdsl.cache.edits import Edits
 from kdsl.codegen.module import emit_module
@@ -101,10 +100,8 @@ class TracedProgram:
 
     @cached_property
     def broadcasts(self) -> bool:
-        ops = list(self.loops.walk())
         # A product with one row or one column is best compiled as one with a vector.
-        products = (contraction_in(op) for op in ops if isinstance(op, scf.ForOp) and kd.INDEPENDENT in op.attributes)
-        return any(isinstance(op, kd.MeetOp | kd.StretchOp) for op in ops) or any(products)
+        return any(isinstance(op, kd.MeetOp | kd.StretchOp) for op in self.loops.walk()) or has_product(self.loops)
 
     def scheduled(self, request: Request, processor: Processor | Gpu) -> ModuleOp:
         return self._lowered(self.loops, "scheduled", lambda it: pipeline.to_scheduled(it, request, processor))

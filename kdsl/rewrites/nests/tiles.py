@@ -20,7 +20,7 @@ IN_TILE = "kd.in_tile"
 """An attribute of a loop over the rows of a tile."""
 PRODUCT_ROWS = 24  # a multiple of the rows of a register tile, and of the lanes of a register
 _TILE_ELEMENTS = 8192  # of each array
-_COLUMN_ROWS = 16  # streams that a prefetcher can follow
+_COLUMN_ROWS = 8  # streams that a prefetcher can follow
 _LEAST_TILES = 8
 
 
