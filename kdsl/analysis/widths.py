@@ -8,7 +8,6 @@ from xdsl.ir import Operation
 
 from kdsl.analysis.costs import expected_trips, hottest_loop, inner_loops, is_contiguous, op_cost, usual_ops
 from kdsl.analysis.lanes import Lanes, element_step
-from kdsl.analysis.memory import can_run_twice
 from kdsl.analysis.rows import Rows
 from kdsl.dialects import kd
 from kdsl.dialects.simd import DENSE_STEPS
@@ -29,7 +28,6 @@ class Widths:
     body: int  # several registers' worth, so that their operations overlap
     tail: int
     masked_tail: bool  # or else the last few iterations are scalar
-    overlaps: bool = False  # a last whole body, moved back to end with the loop, may stand in for the tail
 
 
 def choose_widths(loop: Loop, rows: Rows, processor: Processor) -> Widths:
@@ -57,8 +55,7 @@ def choose_widths(loop: Loop, rows: Rows, processor: Processor) -> Widths:
         body *= 2
     if lanes.allocations:  # which scalar code needs anyway, for those that are large
         return Widths(body, body, masked_tail=False)
-    overlaps = kd.SCHEDULED not in loop.attributes and can_run_twice(loop, rows.aliasing)
-    return Widths(body, native, _masks_tail(loop, rows, processor), overlaps)
+    return Widths(body, native, _masks_tail(loop, rows, processor))
 
 
 def _usual_bits(ops: Sequence[Operation], lanes: Lanes) -> int:

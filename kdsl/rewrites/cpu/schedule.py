@@ -81,8 +81,7 @@ class _Scheduler:
             work = estimate_work(Builder.before(loop), loop, plan.cycles, self._prover)
             streams = {
                 each: plan_streams(loop, each, plan.cycles[each], work, self._aliasing, self._processor)
-                for each, widths in plan.vectors.items()
-                if widths.overlaps
+                for each in plan.vectors
             }
             self._share_out(loop, plan, jams, work)
         if conditions := [each.is_worth for each in streams.values() if each]:

@@ -132,8 +132,10 @@ class _Tiling:
             "minsi", b.clamp(cached, _LEAST_SLANT, _MOST_SLANT), b.op("divui", rows, _BAND_PER_SLANT * _LEAST_BANDS)
         )
         self._slant_of_step = self._reach * len(self._nests)
-        self._steps = b.op("maxsi", b.op("divui", slant, self._slant_of_step), 1)
-        height = b.op("minsi", b.op("divui", rows, _LEAST_BANDS), cached)
+        # What stays in the last cache anyway does better if each thread keeps to its rows.
+        is_cached = b.op("ult", rows, b.op("divui", processor.last_cache // 2, row_bytes))
+        self._steps = b.select(is_cached, 1, b.op("maxsi", b.op("divui", slant, self._slant_of_step), 1))
+        height = b.op("minsi", b.op("divui", rows, _LEAST_BANDS), b.select(is_cached, rows, cached))
         self._height = b.op("maxsi", height, b.mul(self._steps, _BAND_PER_SLANT * self._slant_of_step))
         is_small = b.op("ult", rows, b.op("divui", _LEAST_SHARED_BYTES, row_bytes))
         self._bands = b.select(is_small, 1, b.op("maxsi", b.op("divui", rows, self._height), 1))

@@ -71,23 +71,12 @@ def vectorise(
     def whole_until(start: SSAValue, width: int) -> SSAValue:
         return b.sub(end, b.op("andi", b.sub(end, start), width - 1))
 
-    def overlapping(state: Values) -> Values:
-        """A stretch of whole vectors. A lone first one lets the second be aligned; a last one ends with the loop."""
-        start, lead, width = *state, widths.body
-        has_lead = b.op("ne", lead, 0)
-        stop = b.select(has_lead, b.add(start, width), whole_until(start, width))
-        vectors(start, stop, width, (), streamed=streams.starting_at(b, start, width) if streams else NOT_STREAMED)
-        is_worth = b.op("sgt", b.sub(end, stop), widths.tail * widths.masked_tail)  # unless one masked vector will do
-        has_last = b.all([is_worth, b.op("sge", b.sub(end, loop.lb), width)])
-        return [b.any([has_lead, has_last]), b.select(has_lead, b.sub(stop, lead), b.sub(end, width)), stop]
+    def stream(start: SSAValue, stop: SSAValue, streamed: Streamed) -> None:
+        vectors(start, stop, widths.body, (), streamed=streamed)
 
-    partials: Values = [b.broadcast(each.start(b), widths.body) for each in combiners]
-    if widths.overlaps:
-        lead = streams.lead(b, widths.body) if streams else b.constant(0)
-        _, done = b.while_([loop.lb, lead], overlapping, lambda state: [state[0], b.constant(0)])
-    else:
-        done = whole_until(loop.lb, widths.body)
-        partials = vectors(loop.lb, done, widths.body, partials)
+    start = streams.run(b, widths.body, stream) if streams else loop.lb
+    done = whole_until(start, widths.body)
+    partials = vectors(start, done, widths.body, [b.broadcast(each.start(b), widths.body) for each in combiners])
     accurate = loop.attributes.pop(kd.ACCURATE, None)  # the tails are short
     if widths.masked_tail or widths.tail < widths.body:
         partials = [each.narrow(b, partial, widths.tail) for each, partial in zip(combiners, partials, strict=True)]

@@ -24,8 +24,8 @@ def differences(x, out, signs):
 def test_streaming_stores_at_every_alignment(dtype):
     assert "simd.streaming" in fast_ir(differences, *[kdsl.spec(dtype, 2)] * 3)
     kernel = kdsl.kernel(differences, cache=False)
-    for length in (3, 67, 131, 515, 577):
-        x = whole(70, length, dtype=dtype)
+    for length in (3, 131, 1026, 2051, 16_391):
+        x = whole(5, length, dtype=dtype)
         assert_agrees(kernel, (x, np.full_like(x, 99), np.ones(x.shape, bool)))
 
 
@@ -87,3 +87,16 @@ def test_steps_whose_rows_wrap_around_are_not_tiled():
 
     assert "%band" not in fast_ir(ring, kdsl.spec(int, 2), kdsl.spec(int, 2), 1)
     assert_agrees(kdsl.kernel(ring, cache=False), (whole(99, 20), whole(99, 20, seed=1), 5))
+
+
+def turn_and_add(x, out):
+    for b, j, i in kdsl.parallel((len(x), x.shape[1], range(1, x.shape[2]))):
+        out[b, i, j] = x[b, j, i - 1] + x[b, j, i] + i
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f4", "f8"])
+def test_a_large_transpose_goes_by_blocks(dtype):
+    assert "kd.prefetch" in fast_ir(turn_and_add, *[kdsl.spec(dtype, 3)] * 2)
+    kernel = kdsl.kernel(turn_and_add, cache=False)
+    for rows, columns in ((3, 5), (1, 99), (300, 70), (67, 101)):
+        assert_agrees(kernel, (whole(2, rows, columns, dtype=dtype), np.zeros((2, columns, rows), dtype)))

@@ -130,3 +130,18 @@ def test_a_row_that_reads_what_it_wrote_is_not_read_ahead():
                 x[i, t] += x[i, t - 1]
 
     assert_agrees(accumulate, (whole(37, 50),))
+
+
+def test_long_rows_have_lanes_of_their_own():
+    def best_places(x, out):
+        for i in kdsl.parallel(len(x)):
+            best, at = x[i, 0], 0
+            for j in range(x.shape[1]):
+                if x[i, j] > best:
+                    best, at = x[i, j], j
+            out[i] = at
+
+    kernel = kdsl.kernel(best_places)
+    assert "or the lanes go to loop j" in kernel.lower(kdsl.spec("f4", 2), kdsl.spec(int, 1), **AVX2).explain()
+    for shape in ((37, 200), (37, 201), (2, 999)):
+        assert_agrees(kernel, (whole(*shape, dtype="f4", high=500), np.zeros(shape[0], int)))
