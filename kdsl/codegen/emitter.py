@@ -316,19 +316,6 @@ class Emitter(ABC):
             return access.load(type)
         return access.store(self.value(op.value), streaming=simd.STREAMING in op.attributes)
 
-    @emits(simd.LoadRowsOp, simd.StoreRowsOp)
-    def _rows_access(self, op: simd.LoadRowsOp | simd.StoreRowsOp) -> Parts:
-        type, steps = native_type(op.columns[0].type), list(map(int, op.steps.get_values()))
-        access = vectors.RowsAccess(self.b, self.elements(op.array), self.values(op.indices), steps, None, type)
-        if isinstance(op, simd.LoadRowsOp):
-            return access.load_rows(type, len(op.columns))
-        access.store_rows(self.values(op.columns))
-        return []
-
-    @emits(simd.FenceOp)
-    def _fence(self, op: simd.FenceOp) -> None:
-        self.b.fence("seq_cst")
-
 
 def _feed(phis: Parts, parts: Parts, source: Native) -> None:
     for phi, part in zip(phis, parts, strict=True):

@@ -32,7 +32,8 @@ from kdsl.codegen.values import (
     part_types,
     splat,
 )
-from kdsl.dialects import foreign, kd, launch, packed
+from kdsl.codegen.vectors import RowsAccess
+from kdsl.dialects import foreign, kd, launch, packed, simd
 from kdsl.dialects.types import array_type, text_of
 from kdsl.interface.abi import (
     MAX_ERROR_VALUES,
@@ -202,6 +203,19 @@ class HostEmitter(AtomicEmitter):
             return ()
 
         self.choose(b.icmp_signed("==", now, b.load(self._last_tick, typ=I32)), [tuple, poll], LIKELY)
+
+    @emits(simd.LoadRowsOp, simd.StoreRowsOp)
+    def _rows_access(self, op: simd.LoadRowsOp | simd.StoreRowsOp) -> Parts:
+        type, steps = native_type(op.columns[0].type), list(map(int, op.steps.get_values()))
+        access = RowsAccess(self.b, self.elements(op.array), self.values(op.indices), steps, None, type)
+        if isinstance(op, simd.LoadRowsOp):
+            return access.load_rows(type, len(op.columns))
+        access.store_rows(self.values(op.columns))
+        return []
+
+    @emits(simd.FenceOp)
+    def _fence(self, op: simd.FenceOp) -> None:
+        self.b.fence("seq_cst")
 
     def is_private(self, op: kd.Write) -> bool:
         """Each chunk of a reduction has its own array. One that this function makes, its tasks get only later."""

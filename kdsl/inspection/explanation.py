@@ -168,6 +168,7 @@ class Explanation:
             if not lanes and not outer_lanes and (is_written or not inner_lanes):
                 reasons = [f"the lanes go to {inner_lanes}"] if inner_lanes else notes.texts(loop, Topic.NO_LANES)
                 yield ": ".join(["not vectorised", *reasons[:1]])
+        yield from notes.texts(loop, Topic.IN_LANES)
         if outer_lanes and not lanes:
             yield f"runs in each lane of {outer_lanes} around it"
 

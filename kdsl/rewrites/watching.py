@@ -18,6 +18,7 @@ class Topic(Enum):
     DESPITE = auto()  # the text says how it runs in parallel though it was found to be in order
     THREADS = auto()
     LANES = auto()
+    IN_LANES = auto()  # more about how the lanes work
     NO_LANES = auto()  # the text says why
     GRID = auto()
     STORED = auto()  # the text says why it is not computed where it is used

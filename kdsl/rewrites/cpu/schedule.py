@@ -112,7 +112,7 @@ class _Scheduler:
     def _long_walks(self, loop: Loop) -> dict[Loop, int]:
         """The loops along rows that do better by themselves beyond some length."""
         inside, found = defined_in(loop), {}
-        for walk in self._rows[loop].walks.values():
+        for walk in self._rows[loop].walks.values() if kd.LANES not in loop.attributes else ():
             along = walk.along
             if inside.isdisjoint((along.lb, along.ub)) and integer_of(along.ub) is None and along in self._along_rows:
                 found[along] = _LONGEST_REPEATED_WALK if walk.repeats else _LONGEST_WALK
@@ -196,8 +196,14 @@ class _Scheduler:
         ):
             self._along_rows.add(loop)
         for op in lanes.allocations:
-            remark(loop, "each lane has its own {}, unless that has over {} elements", op.result, _MOST_PRIVATE)
+            remark(
+                loop,
+                "each lane has its own {}, unless that has over {} elements",
+                op.result,
+                _MOST_PRIVATE,
+                topic=Topic.IN_LANES,
+            )
         for along, most in (walks := self._long_walks(loop)).items():
-            remark(loop, "or the lanes go to {}, if that has over {} iterations", along, most)
+            remark(loop, "or the lanes go to {}, if that has over {} iterations", along, most, topic=Topic.IN_LANES)
         fallbacks = {loop: best} if lanes.allocations or walks else {}
         return _Plan(cost, {loop: widths}, {each: costs.own(each) / widths.body for each in nest}, [], fallbacks)

@@ -17,7 +17,7 @@ from kdsl.dialects.structure import Loop, counter, defined_in
 from kdsl.dialects.types import array_type
 from kdsl.interface.abi import UNKNOWN_WORK
 from kdsl.native.processor import Processor
-from kdsl.rewrites.watching import remark
+from kdsl.rewrites.watching import Topic, remark
 
 # In bytes. An ordinary store at an unaligned end has to wait for its line.
 _SHORTEST_ROW, _SHORTEST_UNALIGNED_ROW = 1 << 10, 1 << 14
@@ -103,6 +103,8 @@ def plan_streams(
     size = b.constant(0)
     for array in (*(op.array for op in stores), *(each for each in reads if each not in in_nest)):
         size = b.add(size, b.mul(b.product(b.shape(array)), array_type(array).dtype.itemsize))
-    remark(loop, "its stores bypass the caches if the nest's arrays have over {} MiB", least >> 20)
+    remark(
+        loop, "its stores bypass the caches if the nest's arrays have over {} MiB", least >> 20, topic=Topic.IN_LANES
+    )
     fills_much = b.any([b.op("eq", work, UNKNOWN_WORK), b.op("sge", work, least // _MOST_BYTES_PER_CYCLE)])
     return Streams(loop, stores, b.all([b.op("sgt", size, least), fills_much]))

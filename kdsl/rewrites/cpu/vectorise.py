@@ -34,9 +34,14 @@ def vectorise(
     tail = "masked" if widths.masked_tail else "scalar"
     remark(loop, "vectorised: {} lanes at a time, with a {} tail", widths.body, tail, topic=Topic.LANES)
     for array in dict.fromkeys(op.array for op in rows.runs):
-        remark(loop, "neighbouring elements of {} move together, and are transposed in registers", array)
+        remark(
+            loop,
+            "neighbouring elements of {} move together, and are transposed in registers",
+            array,
+            topic=Topic.IN_LANES,
+        )
     for array in dict.fromkeys(op.array for op in rows.walks):
-        remark(loop, "the lanes' rows of {} go through a transposed tile", array)
+        remark(loop, "the lanes' rows of {} go through a transposed tile", array, topic=Topic.IN_LANES)
     last = b.op("maxsi", loop.ub, loop.lb)
     end = last if suits is None else b.select(suits, last, loop.lb)
     tiles = allocate_tiles(b, rows, widths.body)

@@ -48,7 +48,8 @@ _LONGEST_OWN_ROW = 4
 
 def layout_for_grids(layout: Layout) -> Layout:
     """Loops over a row of constant length are written out. One thread then has the row, and its accesses stride."""
-    extents = tuple((axis, extent) for axis, extent in layout.extents if extent <= _LONGEST_OWN_ROW)
+    last = max(layout.extents, default=None)
+    extents = tuple(pair for pair in layout.extents if pair[1] <= (_LONGEST_OWN_ROW if pair == last else 1))
     return layout._replace(extents=extents, pitch=layout.pitch if layout.pitch <= _LONGEST_OWN_ROW else 0)
 
 

@@ -100,7 +100,7 @@ def test_all_iterations_depend_on_one():
                 for j in range(2, len(d) - 1):
                     d[i, j] = min(d[i, j], d[i, k] + d[k, j])
 
-    text = fast_ir(relax, whole(1, 1), 0, 1, **AVX2)
+    text = fast_ir(relax, kdsl.spec(float, 2), 0, 1, **AVX2)
     assert "simd.store" in text and "launch.tasks" in text
     assert_agrees(kdsl.kernel(relax), (whole(41, 41), 0, 7))  # with negative cycles, the order shows
     assert_agrees(kdsl.kernel(relax), (whole(41, 41), 35, 41))

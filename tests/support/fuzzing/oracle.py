@@ -51,7 +51,7 @@ class Report:
     transformations: set[str] = field(default_factory=set)  # as the passes' remarks begin
 
     def remark(self, op, topic, text, mentioned):
-        if topic in (Topic.LANES, Topic.DESPITE, Topic.OTHER):
+        if topic in (Topic.LANES, Topic.IN_LANES, Topic.DESPITE, Topic.OTHER):
             serial = "serial loop " * (topic is Topic.LANES and op.name == "scf.for")
             self.transformations.add(serial + text[:60])
 
