@@ -36,6 +36,7 @@ from kdsl.rewrites.inlining import inline_calls, inline_regions
 from kdsl.rewrites.invariants import hoist_invariants
 from kdsl.rewrites.narrow import narrow_integers
 from kdsl.rewrites.nests.fusion import fuse_nests, fuse_rows
+from kdsl.rewrites.nests.halos import tile_stencils
 from kdsl.rewrites.nests.order import follow_layouts
 from kdsl.rewrites.nests.overwriting import overwrite_temporaries
 from kdsl.rewrites.nests.pinning import pin_variables
@@ -146,6 +147,7 @@ def _arrange_nests(version: func.FuncOp, prover: Prover, processor: Processor | 
     fuse_nests(version, prover)
     prover = prover.renamed(simplify(version))  # what passed between fused nests is now a plain value
     if isinstance(processor, Processor):
+        tile_stencils(version, prover, processor)
         tile_rows(version, prover)
         overwrite_temporaries(version)
     else:
