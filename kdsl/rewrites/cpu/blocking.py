@@ -1,4 +1,4 @@
-"""Cuts a nest that reads an array across its rows into blocks, so that it reads and writes long pieces of rows."""
+"""Has a nest that goes across the rows of its arrays go along them: by exchanging its loops, or block by block."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +19,7 @@ from kdsl.dialects.structure import (
     counter,
     defined_in,
     enclosing,
+    erase,
     inner_ops,
     loops_in,
 )
@@ -46,6 +47,33 @@ def block_transposes(function: func.FuncOp, processor: Processor) -> None:
                 if loads := _across(outer, inner, rows, columns, aliasing):
                     _Blocks(outer, inner, rows, columns, loads, processor).build()
                     break
+            else:
+                if _goes_along(outer, inner) and not _goes_along(inner, inner):
+                    _interchange(outer, inner)
+
+
+def _goes_along(loop: kd.ParallelOp, inner: kd.ParallelOp) -> bool:
+    lanes = Lanes(loop)
+    return all(lanes.is_uniform(op.array, *op.indices) or is_contiguous(op, lanes) for op in accesses_in(inner))
+
+
+def _interchange(outer: kd.ParallelOp, inner: kd.ParallelOp) -> None:
+    remark(outer, "moved innermost, since it goes along memory")
+    b = Builder.before(outer)
+
+    def element(row: SSAValue, column: SSAValue) -> Values:
+        copier = Copier(b, {counter(inner): row, counter(outer): column})
+        for op in (*body_ops(outer.body.block)[:-1], *body_ops(inner.body.block)):
+            copier.visit(op)
+        return ()
+
+    def each_column(row: SSAValue, _: Values) -> Values:
+        b.location = outer.location
+        return b.loop(outer.lb, outer.ub, (), lambda column, _: element(row, column), parallel=True, like=outer)
+
+    b.location = inner.location
+    b.loop(inner.lb, inner.ub, (), each_column, parallel=True, like=inner)
+    erase(outer)
 
 
 def _suits(outer: kd.ParallelOp, inner: kd.ParallelOp) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from xdsl.dialects import func, scf
 from xdsl.ir import Operation, SSAValue
 
+from kdsl.analysis.costs import op_cost
 from kdsl.analysis.memory import Aliasing, accesses_in, is_opaque, written_in
 from kdsl.analysis.polynomials import Polynomial
 from kdsl.analysis.prover import Prover
@@ -38,7 +39,8 @@ _FARTHEST_REACH = 8
 _LEAST_SLANT, _MOST_SLANT = 6, 32  # rows from the first stage's to the last one's
 _BAND_PER_SLANT = 4
 _LEAST_BANDS = 8
-_WAVE_BYTES, _LEAST_SHARED_BYTES = 1 << 14, 1 << 15
+_WAVE_BYTES = 1 << 14
+_LEAST_SHARED_WORK = 1 << 22  # bytes times the cycles for an element, from which threads make up for their barriers
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ class _Tiling:
         self._steps = b.select(is_cached, 1, b.op("maxsi", b.op("divui", slant, self._slant_of_step), 1))
         height = b.op("minsi", b.op("divui", rows, _LEAST_BANDS), b.select(is_cached, rows, cached))
         self._height = b.op("maxsi", height, b.mul(self._steps, _BAND_PER_SLANT * self._slant_of_step))
-        is_small = b.op("ult", rows, b.op("divui", _LEAST_SHARED_BYTES, row_bytes))
+        cycles = 1 + sum(op_cost(op) for nest in self._nests for op in inner_ops(nest))
+        is_small = b.op("ult", rows, b.op("divui", int(_LEAST_SHARED_WORK / cycles), row_bytes))
         self._bands = b.select(is_small, 1, b.op("maxsi", b.op("divui", rows, self._height), 1))
         self._wave = b.op("maxsi", b.op("divui", _WAVE_BYTES, row_bytes), 1)
 

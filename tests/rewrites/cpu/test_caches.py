@@ -100,3 +100,17 @@ def test_a_large_transpose_goes_by_blocks(dtype):
     kernel = kdsl.kernel(turn_and_add, cache=False)
     for rows, columns in ((3, 5), (1, 99), (300, 70), (67, 101)):
         assert_agrees(kernel, (whole(2, rows, columns, dtype=dtype), np.zeros((2, columns, rows), dtype)))
+
+
+def test_loops_over_transposed_arrays_are_exchanged():
+    def blend(x, gains, out):
+        for i, j in kdsl.parallel((range(1, len(x)), x.shape[1])):
+            out[i, j] = x[i - 1, j] * gains[i] + j
+
+    def arguments(rows, columns):
+        return lambda: (whole(columns, rows).T, whole(rows), np.zeros((columns, rows)).T)
+
+    kernel = kdsl.kernel(blend, cache=False)
+    assert "loop i: moved innermost" in kernel.lower(*arguments(9, 9)()).explain()
+    for shape in ((1, 5), (2, 40), (70, 33)):
+        assert_agrees(kernel, arguments(*shape))
