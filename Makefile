@@ -25,7 +25,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.benchmarks
-	$(BIN)/python benchmarks/race.py --style loops --engines kdsl,kdsl-unchecked,numba-parallel,numba
+	$(BIN)/python benchmarks/race.py --rounds 1
 
 gpu: $(VENV)/.gpu
 	$(BIN)/python benchmarks/gpu.py
